@@ -1,0 +1,117 @@
+"""Each recipe returns the arrays of one set: rows, held-out queries, and anything extra."""
+
+import functools
+import gzip
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from datasets import sources
+
+QUERIES = 2000
+WALLPAPERS = (
+    "plasma-workspace-wallpapers",
+    "mate-backgrounds",
+    "lomiri-wallpapers",
+    "lomiri-wallpapers-16.04",
+    "lomiri-wallpapers-20.04",
+    "ukui-wallpapers",
+)
+Arrays = dict[str, np.ndarray]
+
+
+def hold_out(vectors: np.ndarray) -> Arrays:
+    shuffled = vectors[np.random.default_rng(0).permutation(len(vectors))].astype(np.float32)
+    return {"train": shuffled[QUERIES:], "test": shuffled[:QUERIES]}
+
+
+def read_idx(path: Path) -> np.ndarray:
+    """An MNIST-style file: images as flat rows, or labels."""
+    data = gzip.decompress(path.read_bytes())
+    shape = np.frombuffer(data, ">i4", data[3], offset=4)
+    values = np.frombuffer(data, np.uint8, offset=4 + 4 * len(shape))
+    return values.reshape(shape[0], -1) if len(shape) > 1 else values
+
+
+def fashion() -> Arrays:
+    folder = sources.debian("dataset-fashion-mnist") / "usr/share/datasets/fashion-mnist"
+    return {
+        "train": read_idx(folder / "train-images-idx3-ubyte.gz").astype(np.float32),
+        "test": read_idx(folder / "t10k-images-idx3-ubyte.gz")[:QUERIES].astype(np.float32),
+        "train_labels": read_idx(folder / "train-labels-idx1-ubyte.gz"),
+        "test_labels": read_idx(folder / "t10k-labels-idx1-ubyte.gz")[:QUERIES],
+    }
+
+
+def glosses() -> Iterator[tuple[str, str]]:
+    """Each WordNet sense, as its first word and its gloss."""
+    folder = sources.debian("wordnet-base") / "usr/share/wordnet"
+    for part in ("noun", "verb", "adj", "adv"):
+        for line in (folder / f"data.{part}").read_text().splitlines():
+            if not line.startswith(" "):
+                yield line.split()[4].replace("_", " "), line.partition(" | ")[2]
+
+
+@functools.cache
+def wordnet() -> Arrays:
+    from datasets.minilm import MiniLM
+
+    lines = [f"""{word}: {gloss.partition('"')[0].strip(" ;")}""" for word, gloss in glosses()]
+    return hold_out(MiniLM().embed(lines))
+
+
+def wordnet_usage() -> Arrays:
+    """Sentences as queries against definitions. `learn` is a separate sample of them."""
+    from datasets.minilm import MiniLM
+
+    examples = sorted({e for _, gloss in glosses() for e in re.findall(r'"([^"]+)"', gloss)})
+    chosen = np.random.default_rng(0).choice(len(examples), 2 * QUERIES, replace=False)
+    vectors = MiniLM().embed([examples[i] for i in chosen])
+    return {"train": wordnet()["train"], "test": vectors[:QUERIES], "learn": vectors[QUERIES:]}
+
+
+def words() -> Arrays:
+    vectors = np.load(sources.spacy_vectors())
+    return hold_out(vectors[vectors.any(axis=1)])
+
+
+def photographs() -> Iterator[Path]:
+    """The largest rendition of each wallpaper."""
+    for package in WALLPAPERS:
+        renditions: dict[Path, list[Path]] = {}
+        for path in sorted(sources.debian(package).rglob("*")):
+            if path.suffix in (".jpg", ".png") and not path.is_symlink():
+                if path.stem == "screenshot" or path.parent.name == "images_dark":
+                    continue
+                sizeless = path.with_name(re.sub(r"_?\d+x\d+", "", path.stem) or "image")
+                renditions.setdefault(sizeless, []).append(path)
+        for paths in renditions.values():
+            yield max(paths, key=lambda path: path.stat().st_size)
+
+
+def sift() -> Arrays:
+    import cv2
+
+    detector = cv2.SIFT_create(nfeatures=30_000, contrastThreshold=0.01)
+    found = []
+    for path in photographs():
+        image = cv2.imread(str(path), cv2.IMREAD_GRAYSCALE)
+        shrink = min(1, 2560 / max(image.shape))
+        image = cv2.resize(image, None, fx=shrink, fy=shrink, interpolation=cv2.INTER_AREA)
+        descriptors = detector.detectAndCompute(image, None)[1]
+        if descriptors is not None:
+            found.append(descriptors.astype(np.uint8))
+    return hold_out(np.unique(np.concatenate(found), axis=0))
+
+
+# name: (recipe, the distance as ann-benchmarks and VIBE spell it)
+RECIPES = {
+    "fashion": (fashion, "euclidean"),
+    "wordnet": (wordnet, "angular"),
+    "wordnet-usage": (wordnet_usage, "angular"),
+    "words": (words, "angular"),
+    "words-ip": (words, "ip"),
+    "sift": (sift, "euclidean"),
+}

@@ -1,0 +1,62 @@
+"""What the index needs of a bucket function."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+State = tuple[dict[str, Any], dict[str, np.ndarray]]
+
+
+class Hasher(ABC):
+    """Gives each vector a region code in each table. Only `fit` may import torch.
+
+    A subclass with a `name` of its own can be saved in an index, and opened wherever its
+    module has been imported.
+    """
+
+    name: ClassVar[str]
+    by_name: ClassVar[dict[str, type["Hasher"]]] = {}
+
+    bits: int | None = None
+    """Bits in a code. The index chooses from the data, on its own copy, where this is None."""
+    tables: int = 1
+    takes_raw: bool = False
+    """Whether it takes vectors as given, as a convolution must, or the index's projection."""
+    default_routing: ClassVar[str] = "learned"
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            Hasher.by_name[cls.name] = cls
+
+    @abstractmethod
+    def fit(
+        self,
+        vectors: np.ndarray,
+        labels: np.ndarray | None = None,
+        *,
+        device: str = "auto",
+        seed: int = 0,
+    ) -> Self:
+        """Learn from vectors shaped (rows, dim). A label of -1 means that the row has none."""
+
+    @abstractmethod
+    def probe(self, vectors: np.ndarray, count: int) -> np.ndarray:
+        """The likeliest regions of each vector, its own first: uint64 (rows, tables, count).
+
+        The last axis is shorter where there are fewer regions than `count`. The answer for a
+        vector does not depend on the others in the batch.
+        """
+
+    def transform(self, vectors: np.ndarray) -> np.ndarray:
+        """Region codes: uint64 (rows, tables), bit i being output i."""
+        return self.probe(vectors, 1)[:, :, 0]
+
+    @abstractmethod
+    def state(self) -> State:
+        """What `restore` needs: settings that JSON can hold, and numeric arrays by plain name."""
+
+    @classmethod
+    @abstractmethod
+    def restore(cls, settings: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
+        """The fitted hasher that gave this state. The arrays may be read-only."""
