@@ -1,0 +1,109 @@
+"""What the built-in hashers accept, and the settings that they save."""
+
+import dataclasses
+import math
+from numbers import Integral, Real
+from typing import Any, TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
+
+
+def whole(name: str, value: Any, least: int, most: int = 1 << 40) -> None:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or not least <= int(value) <= most
+    ):
+        span = f"from {least} to {most}" if most < 1 << 40 else f"of at least {least}"
+        raise ValueError(f"{name} must be a whole number {span}, not {value!r}")
+
+
+def positive(**counts: Any) -> None:
+    """Each is None, for a default, or a count."""
+    for name, value in counts.items():
+        if value is not None:
+            whole(name, value, 1)
+
+
+def not_negative(**weights: Any) -> None:
+    """Each is None, for a default, or a weight."""
+    for name, value in weights.items():
+        if value is not None and not (isinstance(value, Real) and 0 <= float(value) < math.inf):
+            raise ValueError(f"{name} must be a number of at least 0, not {value!r}")
+
+
+def one_of(name: str, value: Any, *choices: str) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(choices)}; not {value!r}")
+
+
+def sizes(name: str, value: Any) -> tuple[int, ...]:
+    """One size or several, as a tuple."""
+    values = tuple(value) if np.iterable(value) else (value,)
+    for size in values:
+        whole(f"each size in {name}", size, 1)
+    return tuple(int(size) for size in values)
+
+
+def fitted(model: T | None) -> T:
+    if model is None:
+        raise ValueError("this hasher has not been fitted; call fit first")
+    return model
+
+
+def as_rows(vectors: Any, dim: int | None = None) -> np.ndarray:
+    """Finite float32 rows: `dim` wide, or else a training set, which cannot be empty."""
+    rows = np.ascontiguousarray(vectors, np.float32)
+    if rows.ndim != 2 or (rows.size == 0 if dim is None else rows.shape[1] != dim):
+        wanted = "(rows, dim), and not empty" if dim is None else f"(rows, {dim})"
+        raise ValueError(f"vectors must be shaped {wanted}; found {rows.shape}")
+    if not np.isfinite(rows).all():
+        raise ValueError(f"row {np.isfinite(rows).all(1).argmin()} holds a NaN or an infinity")
+    return rows
+
+
+def fits_shape(shape: tuple[int, ...] | None, dim: int) -> None:
+    if shape is not None and math.prod(shape) != dim:
+        raise ValueError(f"input_shape {shape} does not hold vectors of {dim} values")
+
+
+def as_labels(labels: Any, rows: int) -> np.ndarray | None:
+    """Int64 classes, or None if no row has one."""
+    if labels is None:
+        return None
+    labels = np.asarray(labels)
+    if labels.shape != (rows,):
+        raise ValueError(f"labels must be shaped ({rows},), one a row; found {labels.shape}")
+    if labels.dtype.kind not in "biuf" or not (np.isfinite(labels) & (labels >= -1)).all():
+        raise ValueError("labels must be class numbers from 0, or -1 for a row that has none")
+    if (labels != labels.astype(np.int64)).any():
+        raise ValueError("labels must be whole numbers; for regression use criterion='variance'")
+    return labels.astype(np.int64) if (labels >= 0).any() else None
+
+
+def as_targets(targets: Any, rows: int) -> np.ndarray:
+    targets = np.asarray(targets, np.float64)
+    if targets.ndim not in (1, 2) or len(targets) != rows or not np.isfinite(targets).all():
+        raise ValueError(f"targets must be finite, one or one row for each of {rows} vectors")
+    return targets
+
+
+def default_bits(rows: int, most: int) -> int:
+    """About as many regions as a region has rows."""
+    return min(most, max(1, round(math.log2(rows) / 2)))
+
+
+def settings_of(hasher: Any) -> dict[str, Any]:
+    """A dataclass's arguments as JSON holds them. A user's module or function is left out."""
+    values = {f.name: getattr(hasher, f.name) for f in dataclasses.fields(hasher) if f.init}
+    return {name: _plain(value) for name, value in values.items() if not callable(value)}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return [_plain(pair) for pair in value.items()]
+    if isinstance(value, tuple | list):
+        return [_plain(item) for item in value]
+    return value.item() if isinstance(value, np.generic) else value

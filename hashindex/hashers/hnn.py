@@ -1,0 +1,108 @@
+"""The hashing neural network of Balestriero's "Neural Decision Trees", and its autoencoder."""
+
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from hashindex.hashers import checks
+from hashindex.hashers.planes import PlaneHasher
+from hashindex.hashers.soft import SoftHasher
+
+
+@dataclass
+class History:
+    """The loss at each step, and the first table's region probabilities: (steps, regions)."""
+
+    MOST_BITS: ClassVar[int] = 8
+    loss: np.ndarray
+    shares: np.ndarray | None
+
+
+@dataclass(eq=False)
+class HNN(SoftHasher, PlaneHasher):
+    """A hashing layer, on the vectors themselves or after an encoder.
+
+    Without labels it lowers the variance within regions; with labels, their impurity; with some
+    labels, both, and a reconstruction error too. Several tables are bagged on the one encoder.
+    """
+
+    name = "hnn"
+
+    tables: int = 1
+    _: KW_ONLY
+    hidden: int | tuple[int, ...] | None = None
+    """The widths of a dense encoder. By default there is none without labels."""
+    encoder: Any = field(default=None, repr=False)
+    """A torch module to use instead. A copy is trained, on the vectors as given."""
+    input_shape: tuple[int, ...] | None = None
+    """The shape in which `encoder` wants each vector, such as (1, 28, 28)."""
+    decoder: Any = field(default=None, repr=False)
+    """A torch module from the encoder's output back to vectors. By default it is dense."""
+    reconstruction_weight: float = 1.0
+    dropout: float = 0.0
+    decorrelation: float = 0.0
+    restarts: int = 1
+    """How many random starts to train. The one with the lowest loss is kept."""
+    takes_raw: bool = False
+    history: History | None = field(default=None, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.whole("tables", self.tables, 1, 256)
+        checks.whole("restarts", self.restarts, 1)
+        checks.not_negative(
+            dropout=self.dropout,
+            decorrelation=self.decorrelation,
+            reconstruction_weight=self.reconstruction_weight,
+        )
+        if self.dropout >= 1:
+            raise ValueError(f"dropout must be below 1, not {self.dropout}")
+        if self.hidden is not None:
+            self.hidden = checks.sizes("hidden", self.hidden)
+        if self.input_shape is not None:
+            self.input_shape = checks.sizes("input_shape", self.input_shape)
+        if self.encoder is not None:
+            if self.hidden:
+                raise ValueError("give hidden or encoder, not both")
+            self.takes_raw = True
+
+    def widths(self, labelled: bool) -> tuple[int, ...]:
+        """The dense encoder's layers."""
+        if self.hidden is None:
+            return (256, 32) if self.encoder is None and self.reconstructs(labelled, True) else ()
+        return checks.sizes("hidden", self.hidden)
+
+    def reconstructs(self, labelled: bool, partly: bool) -> bool:
+        """Whether an encoder is trained together with a decoder."""
+        return labelled and partly
+
+    def fit(
+        self,
+        vectors: np.ndarray,
+        labels: np.ndarray | None = None,
+        *,
+        device: str = "auto",
+        seed: int = 0,
+    ) -> Self:
+        rows, labels = self._prepare(vectors, labels)
+        checks.fits_shape(self.input_shape, rows.shape[1])
+        from hashindex.training.hashing import train_hashing
+
+        self.network, self.history = train_hashing(self, rows, labels, device, seed)
+        return self
+
+
+@dataclass(eq=False)
+class Autoencoder(HNN):
+    """A hashing layer on an autoencoder's latent space, the last of `hidden` (eq. 41 and 42)."""
+
+    name = "autoencoder"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.hidden == () and self.encoder is None:
+            raise ValueError("an autoencoder needs at least one hidden width, or an encoder")
+
+    def reconstructs(self, labelled: bool, partly: bool) -> bool:
+        return True

@@ -1,0 +1,89 @@
+"""The losses of Balestriero, "Neural Decision Trees" (2017), by its equation numbers.
+
+Each is a mean over tables. With `weighted=False` the regions count equally, however few rows
+they hold. A single split (eq. 19-26) is the case of two regions, and a whole tree (eq. 27-28)
+the case of one region a leaf.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from hashindex.training.layers import Regions
+
+_TINY = 1e-9
+
+
+def class_indicators(labels: Tensor, classes: int, class_weight: Tensor | None = None) -> Tensor:
+    """One-hot rows, scaled by class weight. A label of -1 gives zeros, which no loss counts."""
+    rows = one_hot(labels + 1, classes + 1)[:, 1:].float()
+    return rows if class_weight is None else rows * class_weight
+
+
+def gini(regions: Regions, indicators: Tensor, weighted: bool = True) -> Tensor:
+    """Eq. 33 with eq. 20: the chance that two rows of a region differ in class."""
+    mass, mix = _class_mix(regions, indicators)
+    return _average((mix * (1 - mix)).sum(-1), mass, weighted)
+
+
+def entropy(regions: Regions, indicators: Tensor, weighted: bool = True) -> Tensor:
+    """Eq. 33 with entropy, in nats. Lowering it raises the information gain of eq. 19 and 28."""
+    mass, mix = _class_mix(regions, indicators)
+    return _average(-(mix * (mix + _TINY).log()).sum(-1), mass, weighted)
+
+
+def variance(regions: Regions, values: Tensor, weighted: bool = True) -> Tensor:
+    """Eq. 35-37 for targets, and eq. 38-40 for vectors: the variance within regions."""
+    values = values.reshape(len(values), -1)
+    values = values - values.mean(0)  # Or the difference of squares below would cancel.
+    squares = values.square().sum(1, keepdim=True)
+    sums = regions.sums(torch.cat([torch.ones_like(squares), squares, values], 1))
+    mass = sums[..., 0]
+    means = sums[..., 1:] / (mass[..., None] + _TINY)
+    return _average(means[..., 0] - means[..., 1:].square().sum(-1), mass, weighted)
+
+
+def latent_variance(regions: Regions, latent: Tensor, weighted: bool = True) -> Tensor:
+    """The second term of eq. 41, as a fraction of the latent space's whole variance.
+
+    As printed, that term falls to zero when the encoder shrinks its output. Here each latent
+    column is standardised first, so shrinking all of them, or some, gains nothing.
+    """
+    latent = latent.flatten(1)
+    centred = latent - latent.mean(0)
+    spread = centred.square().mean(0)
+    standard = centred / (spread + 1e-6 * spread.mean() + 1e-20).sqrt()
+    return variance(regions, standard, weighted) / (standard.square().mean(0).sum() + _TINY)
+
+
+def reconstruction(decoded: Tensor, inputs: Tensor) -> Tensor:
+    """The first term of eq. 41 and 42, as a mean over rows."""
+    return (decoded.flatten(1) - inputs.flatten(1)).square().sum(1).mean()
+
+
+def balance(regions: Regions) -> Tensor:
+    """Eq. 49: the squared distance of the regions' probabilities from uniform."""
+    shares = regions.shares()
+    return (shares - 1 / shares.shape[1]).square().sum(1).mean()
+
+
+def decorrelation(logits: Tensor) -> Tensor:
+    """The mean squared correlation between two outputs of a table: (rows, tables, bits)."""
+    outputs = logits.sigmoid().transpose(0, 1)
+    centred = outputs - outputs.mean(1, keepdim=True)
+    unit = centred / (centred.square().sum(1, keepdim=True) + _TINY).sqrt()
+    tables, _, bits = unit.shape
+    return (unit.mT @ unit).triu(1).square().sum() / max(1, tables * bits * (bits - 1) // 2)
+
+
+def _class_mix(regions: Regions, indicators: Tensor) -> tuple[Tensor, Tensor]:
+    """Each region's mass, and eq. 32 divided by that mass, so that it is a distribution."""
+    counts = regions.sums(indicators.to(regions.high.dtype))
+    mass = counts.sum(-1)
+    return mass, counts / (mass[..., None] + _TINY)
+
+
+def _average(local: Tensor, mass: Tensor, weighted: bool) -> Tensor:
+    if not weighted:
+        return local.mean()
+    return ((mass * local).sum(1) / (mass.sum(1) + _TINY)).mean()
