@@ -1,6 +1,7 @@
 """From a layer's outputs to region codes, and to the next likeliest regions."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -60,8 +61,25 @@ def _cheapest_flips(own: np.ndarray, costs: np.ndarray, order: np.ndarray, out: 
             out[row, place] = codes[place]
 
 
-def likeliest(scores: np.ndarray, own: np.ndarray, count: int) -> np.ndarray:
-    """Columns of `scores` (rows, regions): each row's own, then the rest from the highest."""
-    costs = np.nan_to_num(-scores)
-    costs[np.arange(len(costs)), own] = -np.inf
-    return np.argsort(costs, axis=1, kind="stable")[:, :count]
+def probe_scores(
+    rows: np.ndarray,
+    own: np.ndarray,
+    score: Callable[[np.ndarray], np.ndarray],
+    codes: np.ndarray,
+    count: int,
+) -> np.ndarray:
+    """Each row's own region, then the rest from the highest `score`: (rows, 1, count).
+
+    `own` and the columns of `score(rows)` are positions in `codes`.
+    """
+    whole("count", count, 1)
+    if count == 1:
+        return codes[own][:, None, None]
+    found = np.empty((len(rows), 1, min(count, len(codes))), np.uint64)
+    chunk = max(1, (1 << 17) // len(codes))
+    for start in range(0, len(rows), chunk):
+        part = slice(start, start + chunk)
+        costs = np.nan_to_num(-score(rows[part]))
+        costs[np.arange(len(costs)), own[part]] = -np.inf
+        found[part, 0] = codes[np.argsort(costs, axis=1, kind="stable")[:, :count]]
+    return found

@@ -1,0 +1,131 @@
+"""What the estimators share: scaling, a fitted hasher, and a value for each region."""
+
+from abc import ABC, abstractmethod
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils import check_random_state, compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from hashindex.hashers import Hasher
+from hashindex.hashers.checks import one_of
+
+
+class HasherEstimator(BaseEstimator):
+    """Fits a hasher, `hasher_`, on standardised features."""
+
+    device: str
+    random_state: Any
+    hasher_: Any
+
+    def _fit_hasher(self, hasher: Hasher, X: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Gives the rows as the hasher saw them."""
+        self.offset_, self.scale_ = self._scaling(X)
+        rows = (X - self.offset_) / self.scale_
+        seed = check_random_state(self.random_state).randint(2**31 - 1)
+        self.hasher_ = hasher.fit(rows, labels, device=self.device, seed=seed)
+        return rows
+
+    def _scaling(self, X: np.ndarray) -> tuple[Any, Any]:
+        scaler = StandardScaler().fit(X)
+        return scaler.mean_, scaler.scale_
+
+    def _rows(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return (validate_data(self, X, reset=False, dtype=np.float64) - self.offset_) / self.scale_
+
+    def _arguments(self, *others: str) -> dict[str, Any]:
+        """The parameters that go to the hasher as they are."""
+        own = {"device", "random_state", *others}
+        return {k: v for k, v in self.get_params(deep=False).items() if k not in own}
+
+    def apply(self, X: Any) -> np.ndarray:
+        """The region code of each row: uint64 (rows, tables)."""
+        rows = self._rows(X)
+        return self.hasher_.transform(rows)
+
+
+class RegionMeans:
+    """The mean value in each region that held training rows (eq. 4 and 5), table by table."""
+
+    def __init__(self, codes: np.ndarray, values: np.ndarray, weights: np.ndarray) -> None:
+        self.overall = np.average(values, 0, weights)
+        self.tables = []
+        counted = weights > 0
+        for column in codes[counted].T:
+            regions, members = np.unique(column, return_inverse=True)
+            sums = np.zeros((len(regions), values.shape[1]))
+            np.add.at(sums, members, (values * weights[:, None])[counted])
+            self.tables.append((regions, sums / np.bincount(members, weights[counted])[:, None]))
+
+    def predict(self, hasher: Hasher, rows: np.ndarray) -> np.ndarray:
+        """The mean over tables. A row in an empty region takes the likeliest that is not."""
+        found = np.tile(self.overall, (len(self.tables), len(rows), 1))
+        waiting = np.arange(len(rows))
+        for count in (1, 64):
+            probes = hasher.probe(rows[waiting], count)
+            settled = np.ones(len(waiting), bool)
+            for table, (regions, means) in enumerate(self.tables):
+                places = np.searchsorted(regions, probes[:, table]).clip(max=len(regions) - 1)
+                held = regions[places] == probes[:, table]
+                first, hit = places[np.arange(len(places)), held.argmax(1)], held.any(1)
+                found[table, waiting[hit]] = means[first[hit]]
+                settled &= hit
+            if not len(waiting := waiting[~settled]):
+                break
+        return found.mean(0)
+
+
+class HasherClassifier(ClassifierMixin, HasherEstimator, ABC):
+    """Numbers the classes for a hasher, and names its predictions."""
+
+    def _classes(self, X: Any, y: Any, unlabelled: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        X, y = validate_data(self, X, y, dtype=np.float64)
+        known = np.ones(len(y), bool) if unlabelled is None else y != unlabelled
+        if not known.any():
+            raise ValueError(f"every label is {unlabelled!r}, which marks a row that has none")
+        check_classification_targets(y[known])
+        labels = np.full(len(y), -1)
+        self.classes_, labels[known] = np.unique(y[known], return_inverse=True)
+        return X, labels
+
+    @abstractmethod
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The probability of each of `classes_`: (rows, classes)."""
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The likeliest class of each row."""
+        likeliest = self.predict_proba(X).argmax(1)
+        return self.classes_[likeliest]
+
+
+class RegionClassifier(HasherClassifier):
+    """Predicts the class mix of a row's region."""
+
+    hasher_type: Any
+    class_weight: Any
+    criterion: str
+    unlabelled: Any
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Learn the regions, then count the classes in each."""
+        one_of("criterion", self.criterion, "entropy", "gini")
+        X, labels = self._classes(X, y, self.unlabelled)
+        known = labels >= 0
+        weights = compute_class_weight(
+            self.class_weight, classes=self.classes_, y=self.classes_[labels[known]]
+        )
+        arguments = self._arguments("class_weight", "unlabelled")
+        hasher = self.hasher_type(class_weight=dict(enumerate(weights)), **arguments)
+        codes = hasher.transform(self._fit_hasher(hasher, X, labels)[known])
+        indicators = labels[known, None] == np.arange(len(weights))
+        self.regions_ = RegionMeans(codes, indicators, weights[labels[known]])
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The probability of each of `classes_`: (rows, classes)."""
+        rows = self._rows(X)
+        return self.regions_.predict(self.hasher_, rows)

@@ -1,0 +1,82 @@
+"""The two trees: soft splits with plain leaves, and hard splits with a net in each leaf."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from hashindex.estimators.base import HasherClassifier, RegionClassifier
+from hashindex.hashers import NDT, Tree
+from hashindex.hashers.tree import log_softmax
+
+
+@dataclass(eq=False, repr=False)
+class NeuralDecisionTreeClassifier(RegionClassifier):
+    """A tree of this depth whose splits, linear or MLPs, are trained by gradient descent.
+
+    The parameters are those of `hashindex.hashers.NDT`, whose `bits` is `depth` here. Rows
+    whose label equals `unlabelled`, such as -1, make it semi-supervised.
+    """
+
+    hasher_type = NDT
+
+    depth: int | None = None
+    _: KW_ONLY
+    hidden: int = 0
+    training: str = "global"
+    criterion: str = "entropy"
+    weighted: bool = True
+    class_weight: Any = None
+    unlabelled: Any = None
+    balance: float = 0.0
+    weight_decay: float = 0.0
+    steps: int | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    device: str = "auto"
+    random_state: Any = None
+
+    def _arguments(self, *others: str) -> dict[str, Any]:
+        return super()._arguments("depth", *others) | {"bits": self.depth}
+
+
+@dataclass(eq=False, repr=False)
+class NeuralTreeClassifier(HasherClassifier):
+    """Sparse oblique splits and a classifying net in each leaf, trained by TAO.
+
+    The parameters are those of `hashindex.hashers.Tree`.
+    """
+
+    depth: int = 2
+    _: KW_ONLY
+    max_leaves: int | None = None
+    leaf: Any = "linear"
+    hidden: int | tuple[int, ...] = 64
+    input_shape: tuple[int, ...] | None = None
+    augment: Any = None
+    sparsity: float = 0.01
+    passes: int = 3
+    split_steps: int = 50
+    epochs: int = 5
+    shared_epochs: int = 10
+    batch_size: int = 128
+    learning_rate: float | None = None
+    weight_decay: float = 0.02
+    device: str = "auto"
+    random_state: Any = None
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Grow, optimise and prune the tree. `hasher_.history` keeps the objective."""
+        self._fit_hasher(Tree(**self._arguments()), *self._classes(X, y))
+        return self
+
+    def _scaling(self, X: np.ndarray) -> tuple[Any, Any]:
+        if self.input_shape is None:
+            return super()._scaling(X)
+        # A convolution needs its pixels scaled alike, and its padding to stay the background.
+        return 0.0, float(np.sqrt(np.square(X).mean())) or 1.0
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The softmax of the net in each row's leaf: (rows, classes)."""
+        rows = self._rows(X)
+        return np.exp(log_softmax(self.hasher_.leaf_outputs(rows)[1].astype(np.float64)))

@@ -1,0 +1,62 @@
+"""The neural decision tree of Balestriero's paper of that name."""
+
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from hashindex.hashers import checks
+from hashindex.hashers.base import State
+from hashindex.hashers.branches import Branches
+from hashindex.hashers.probing import probe_scores
+from hashindex.hashers.soft import SoftHasher
+
+
+@dataclass(eq=False)
+class NDT(SoftHasher):
+    """A full tree of depth `bits`, trained through sigmoid splits. A code is a leaf's path."""
+
+    name = "ndt"
+    most_bits = 12
+
+    _: KW_ONLY
+    hidden: int = 0
+    """The hidden units of each split's MLP, or 0 for linear splits."""
+    training: str = "auto"
+    """Each level in turn ("greedy"), or all at once ("global"), as "auto" does with labels."""
+    branches: Branches | None = field(default=None, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.whole("hidden", self.hidden, 0)
+        checks.one_of("training", self.training, "auto", "global", "greedy")
+
+    def fit(
+        self,
+        vectors: np.ndarray,
+        labels: np.ndarray | None = None,
+        *,
+        device: str = "auto",
+        seed: int = 0,
+    ) -> Self:
+        rows, labels = self._prepare(vectors, labels)
+        from hashindex.training.soft_tree import train_soft_tree
+
+        self.branches = train_soft_tree(self, rows, labels, device, seed)
+        return self
+
+    def probe(self, vectors: np.ndarray, count: int) -> np.ndarray:
+        branches = checks.fitted(self.branches)
+        rows = checks.as_rows(vectors, branches.dim)
+        return probe_scores(rows, branches.descend(rows), branches.log_reach, branches.paths, count)
+
+    def state(self) -> State:
+        return {"arguments": checks.settings_of(self)}, checks.fitted(self.branches).arrays()
+
+    @classmethod
+    def restore(cls, settings: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
+        hasher = cls(**settings["arguments"])
+        hasher.branches = Branches.restore(arrays)
+        if len(hasher.branches.levels) != hasher.bits:
+            raise ValueError("the saved tree's depth does not match its bits")
+        return hasher

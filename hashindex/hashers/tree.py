@@ -1,0 +1,168 @@
+"""A tree of neural nets, trained by TAO (Zharmagambetov and Carreira-Perpiñán, 2021)."""
+
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from hashindex.hashers import checks
+from hashindex.hashers.base import Hasher, State
+from hashindex.hashers.branches import Branches
+from hashindex.hashers.network import Network
+from hashindex.hashers.probing import probe_scores
+
+
+@dataclass(eq=False)
+class Tree(Hasher):
+    """Hard, sparse oblique splits, with a net in each leaf.
+
+    A code's low `path_bits` bits are the path, and the rest are the leaf net's choice: a class
+    with labels, and one of the leaf's regions without. Rows labelled -1 are left out. With
+    labels, `bits` becomes what the path and the classes take.
+    """
+
+    name = "tree"
+
+    bits: int | None = None
+    _: KW_ONLY
+    depth: int | None = None
+    """By default half of `bits`; with labels, what the classes leave of `bits`, or else 2."""
+    max_leaves: int | None = None
+    leaf: Any = "linear"
+    """One of "linear", "mlp", "cnn" and "resnet20"; or `leaf(shape, outputs)`, giving a module."""
+    hidden: int | tuple[int, ...] = 64
+    """The hidden widths of an "mlp" leaf."""
+    input_shape: tuple[int, ...] | None = None
+    augment: Any = field(default=None, repr=False)
+    """A function that distorts a training batch, a tensor shaped (rows, *input_shape)."""
+    sparsity: float = 0.01
+    """The weight of the splits' l1 norms, against the sum of the rows' losses."""
+    passes: int = 3
+    split_steps: int = 20
+    """Iterations of each logistic regression."""
+    epochs: int = 5
+    """For each leaf's net, in each pass."""
+    shared_epochs: int = 10
+    """For the one net, trained on all labelled rows, that every leaf starts from."""
+    batch_size: int = 128
+    learning_rate: float | None = None
+    weight_decay: float = 0.02
+    takes_raw: bool = False
+
+    path_bits: int = field(default=0, init=False, repr=False)
+    branches: Branches | None = field(default=None, init=False, repr=False)
+    leaves: list[Network] = field(default_factory=list, init=False, repr=False)
+    classes: np.ndarray | None = field(default=None, init=False, repr=False)
+    """The label that each choice stands for."""
+    history: list[float] = field(default_factory=list, init=False, repr=False)
+    """The objective for each row, after each step of training."""
+
+    def __post_init__(self) -> None:
+        if self.bits is not None:
+            checks.whole("bits", self.bits, 1, 24)
+        if self.depth is not None:
+            checks.whole("depth", self.depth, 0, 10)
+        checks.whole("passes", self.passes, 0)
+        for name in ("split_steps", "epochs", "shared_epochs", "batch_size"):
+            checks.whole(name, getattr(self, name), 1)
+        checks.positive(max_leaves=self.max_leaves)
+        checks.not_negative(
+            sparsity=self.sparsity, learning_rate=self.learning_rate, weight_decay=self.weight_decay
+        )
+        self.hidden = self.widths = checks.sizes("hidden", self.hidden)
+        if self.input_shape is not None:
+            self.input_shape = checks.sizes("input_shape", self.input_shape)
+        if hasattr(self.leaf, "state_dict"):
+            raise ValueError("leaf must be a function that makes a module, not a module itself")
+        if not callable(self.leaf):
+            checks.one_of("leaf", self.leaf, "linear", "mlp", "cnn", "resnet20")
+        if self.leaf in ("cnn", "resnet20") and len(self.input_shape or ()) != 3:
+            raise ValueError(f"{self.leaf} leaves need input_shape=(channels, height, width)")
+        if self.leaf not in ("linear", "mlp") or self.augment is not None:
+            self.takes_raw = True
+
+    def fit(
+        self,
+        vectors: np.ndarray,
+        labels: np.ndarray | None = None,
+        *,
+        device: str = "auto",
+        seed: int = 0,
+    ) -> Self:
+        self.__post_init__()
+        rows = checks.as_rows(vectors)
+        checks.fits_shape(self.input_shape, rows.shape[1])
+        labels, self.classes = checks.as_labels(labels, len(rows)), None
+        if labels is None:
+            self.bits = self.bits or max(checks.default_bits(len(rows), 10), self.depth or 0)
+            checks.whole("without labels, bits", self.bits, self.depth or 1, 16)
+            self.path_bits = self.bits // 2 if self.depth is None else self.depth
+        else:
+            rows = rows[labels >= 0]
+            self.classes, labels = np.unique(labels[labels >= 0], return_inverse=True)
+            choice_bits = (len(self.classes) - 1).bit_length()
+            spare = 2 if self.bits is None else min(10, max(0, self.bits - choice_bits))
+            self.path_bits = spare if self.depth is None else self.depth
+            self.bits = max(1, self.path_bits + choice_bits)
+        from hashindex.training.tao import train_tree
+
+        self.branches, self.leaves, self.history = train_tree(self, rows, labels, device, seed)
+        return self
+
+    def leaf_outputs(self, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The leaf that each vector reaches, and that leaf's score for each choice."""
+        branches = checks.fitted(self.branches)
+        rows = checks.as_rows(vectors, branches.dim)
+        reached = branches.descend(rows)
+        outputs = np.empty((len(rows), self.leaves[0].width), np.float32)
+        for leaf in np.unique(reached):
+            here = np.flatnonzero(reached == leaf)
+            outputs[here] = self.leaves[leaf](rows[here])
+        return reached, outputs
+
+    def _scores(self, rows: np.ndarray) -> np.ndarray:
+        scores = np.stack([leaf(rows) for leaf in self.leaves], 1).astype(np.float64)
+        # Linear leaves without labels score nearness to a mean, which compares across leaves.
+        if self.classes is not None or self.leaf != "linear" or self.takes_raw:
+            scores = log_softmax(scores) + checks.fitted(self.branches).log_reach(rows)[..., None]
+        return scores.reshape(len(rows), -1)
+
+    def probe(self, vectors: np.ndarray, count: int) -> np.ndarray:
+        branches = checks.fitted(self.branches)
+        rows = checks.as_rows(vectors, branches.dim)
+        reached, outputs = self.leaf_outputs(rows)
+        choices = np.arange(outputs.shape[1], dtype=np.uint64) << np.uint64(self.path_bits)
+        own = reached * len(choices) + outputs.argmax(1)
+        codes = (branches.paths[:, None] | choices).ravel()
+        return probe_scores(rows, own, self._scores, codes, count)
+
+    def state(self) -> State:
+        arrays, leaves = checks.fitted(self.branches).arrays(), []
+        for number, leaf in enumerate(self.leaves):
+            description, own = leaf.state(f"leaf{number}")
+            leaves.append(description)
+            arrays |= own
+        if self.classes is not None:
+            arrays["classes"] = self.classes
+        arguments = checks.settings_of(self)
+        return {"arguments": arguments, "path_bits": int(self.path_bits), "leaves": leaves}, arrays
+
+    @classmethod
+    def restore(cls, settings: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
+        tree = cls(**settings["arguments"])
+        tree.branches = branches = Branches.restore(arrays)
+        tree.path_bits, tree.classes = settings["path_bits"], arrays.get("classes")
+        checks.whole("the saved path_bits", tree.path_bits, len(branches.levels), tree.bits or 0)
+        tree.leaves = [
+            Network.restore(leaf, arrays, f"leaf{number}")
+            for number, leaf in enumerate(settings["leaves"])
+        ]
+        shapes = [(leaf.dim, leaf.width) for leaf in tree.leaves]
+        if shapes != [(branches.dim, tree.leaves[0].width)] * len(branches.paths):
+            raise ValueError("the saved leaves do not match the saved splits")
+        return tree
+
+
+def log_softmax(scores: np.ndarray) -> np.ndarray:
+    shifted = scores - scores.max(-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))

@@ -1,0 +1,180 @@
+"""What the leaves of a TAO tree learn: a class with labels, and the nearest mean without."""
+
+import copy
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from hashindex.hashers.tree import Tree
+from hashindex.training import nets
+from hashindex.training.descent import descend
+from hashindex.training.export import export
+from hashindex.training.layers import Standardise, perceptron
+
+_BATCH = 512
+
+
+@dataclass
+class Leaf:
+    """A net that scores the leaf's regions and, without labels, the mean of each."""
+
+    net: nn.Module
+    means: Tensor | None = None
+
+
+class Task(ABC):
+    """The rows, on the CPU, and how to fit and judge a leaf on those with given numbers."""
+
+    def __init__(self, tree: Tree, rows: Tensor, outputs: int, device: torch.device) -> None:
+        self.tree, self.rows, self.outputs, self.device = tree, rows, outputs, device
+        self.standardise = Standardise(rows).to(device)
+        self.shape = tuple(tree.input_shape or rows.shape[1:])
+        self.dense = tree.leaf in ("linear", "mlp")
+        # Refuse now what could not be saved afterwards.
+        if not self.dense and (found := export(self.new_net(), rows).width) != outputs:
+            raise ValueError(f"a leaf was asked for {outputs} outputs, and gives {found}")
+
+    def fetch(self, numbers: Tensor) -> Tensor:
+        return self.rows.index_select(0, numbers).to(self.device)
+
+    def standard(self, numbers: Tensor) -> Tensor:
+        return self.fetch(numbers).sub_(self.standardise.centre).mul_(self.standardise.scale)
+
+    def new_net(self) -> nn.Module:
+        leaf = self.tree.leaf
+        if self.dense:
+            widths = [
+                self.rows.shape[1],
+                *(self.tree.widths if leaf == "mlp" else ()),
+                self.outputs,
+            ]
+            return nn.Sequential(self.standardise, perceptron(widths)).to(self.device).eval()
+        make = {"cnn": nets.small_cnn, "resnet20": nets.resnet20}.get(leaf, leaf)
+        net = make(self.shape, self.outputs)
+        if not isinstance(net, nn.Module):
+            raise TypeError(f"leaf must make a torch module, and made {type(net).__name__}")
+        return nn.Sequential(nn.Unflatten(1, self.shape), net).to(self.device).eval()
+
+    def trained(
+        self, net: nn.Module, numbers: Tensor, classes: Tensor, epochs: int, haste: float = 1
+    ) -> nn.Module:
+        """A copy of the net, taught these rows' classes at `haste` times the learning rate."""
+        tree, net = self.tree, copy.deepcopy(net)
+        if len(numbers) < 2:  # Batch normalisation cannot train on one row.
+            return net
+
+        def loss(batch: Tensor) -> Tensor:
+            inputs = self.fetch(numbers[batch])
+            if tree.augment is not None:
+                inputs = tree.augment(inputs.view(-1, *self.shape)).flatten(1)
+            return cross_entropy(net(inputs), classes[batch].to(self.device))
+
+        rate = 0.05 / math.sqrt(self.rows.shape[1]) if tree.leaf == "linear" else 0.003
+        descend(
+            net.train().parameters(),
+            loss,
+            len(numbers),
+            steps=epochs * max(8, len(numbers) // tree.batch_size),
+            batch_size=tree.batch_size,
+            rate=haste * (tree.learning_rate or rate),
+            decay=tree.weight_decay,
+        )
+        return net.eval()
+
+    @torch.no_grad()
+    def losses(self, leaf: Leaf, numbers: Tensor) -> Tensor:
+        """Each row's loss if it reached this leaf: float64, on the CPU."""
+        if not len(numbers):
+            return torch.zeros(0, dtype=torch.float64)
+        return torch.cat(
+            [self._losses(leaf, part).cpu() for part in numbers.split(_BATCH)]
+        ).double()
+
+    @abstractmethod
+    def _losses(self, leaf: Leaf, numbers: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def start(self, groups: list[Tensor]) -> list[Leaf]:
+        """A first leaf for each group of rows."""
+
+    @abstractmethod
+    def proposals(self, leaf: Leaf, numbers: Tensor) -> list[Leaf]:
+        """Leaves that may do better on these rows."""
+
+
+class Classify(Task):
+    """A row's loss is the chance of a wrong class, were one drawn from its leaf's softmax.
+
+    That is the error rate made smooth: it tells two correct leaves apart, yet is bounded, so
+    that a few hopeless rows cannot decide a split.
+    """
+
+    def __init__(self, tree: Tree, rows: Tensor, classes: Tensor, device: torch.device) -> None:
+        super().__init__(tree, rows, int(classes.max()) + 1, device)
+        self.classes = classes
+
+    def _losses(self, leaf: Leaf, numbers: Tensor) -> Tensor:
+        classes = self.classes[numbers].to(self.device)
+        return 1 - leaf.net(self.fetch(numbers)).softmax(1).gather(1, classes[:, None])[:, 0]
+
+    def start(self, groups: list[Tensor]) -> list[Leaf]:
+        # One net learns from all rows first; a leaf alone sees too few to learn good features.
+        rows = torch.cat(groups)
+        net = self.trained(self.new_net(), rows, self.classes[rows], self.tree.shared_epochs, 4)
+        return [Leaf(net) for _ in groups]
+
+    def proposals(self, leaf: Leaf, numbers: Tensor) -> list[Leaf]:
+        return [Leaf(self.trained(leaf.net, numbers, self.classes[numbers], self.tree.epochs))]
+
+
+class Quantise(Task):
+    """A row's loss is its squared distance to its region's mean, over the data's variance."""
+
+    def _losses(self, leaf: Leaf, numbers: Tensor) -> Tensor:
+        assert leaf.means is not None
+        rows = self.fetch(numbers)
+        means = leaf.means.index_select(0, leaf.net(rows).argmax(1))
+        return self.standardise(rows).sub_(means).square_().mean(1)
+
+    def start(self, groups: list[Tensor]) -> list[Leaf]:
+        picks = [g[torch.randperm(len(g))[torch.arange(self.outputs) % len(g)]] for g in groups]
+        return [Leaf(self.new_net(), self.standard(rows)) for rows in picks]
+
+    def proposals(self, leaf: Leaf, numbers: Tensor) -> list[Leaf]:
+        assert leaf.means is not None
+        centres = self.settle(leaf.means, numbers, 2)
+        if self.tree.leaf == "linear":
+            # The nearest centre is a linear choice, so this net needs no descent.
+            net = self.new_net()
+            weight, bias = net.parameters()
+            weight.data, bias.data = centres.clone(), -centres.square().sum(1) / 2
+        else:
+            parts = numbers.split(_BATCH)
+            nearest = torch.cat([_nearest(self.standard(part), centres).cpu() for part in parts])
+            net = self.trained(leaf.net, numbers, nearest, self.tree.epochs)
+        return [Leaf(n, self._means(centres, numbers, n)) for n in (net, leaf.net)]
+
+    def settle(self, centres: Tensor, numbers: Tensor, iterations: int) -> Tensor:
+        for _ in range(iterations):
+            centres = self._means(centres, numbers)
+        return centres
+
+    @torch.no_grad()
+    def _means(self, centres: Tensor, numbers: Tensor, net: nn.Module | None = None) -> Tensor:
+        """The mean of the rows that choose each region, by the net or else by nearness."""
+        sums, counts = torch.zeros_like(centres), centres.new_zeros(len(centres), 1)
+        for part in numbers.split(_BATCH):
+            rows = self.standard(part)
+            chosen = _nearest(rows, centres) if net is None else net(self.fetch(part)).argmax(1)
+            members = (chosen == torch.arange(len(centres), device=self.device)[:, None]).float()
+            sums += members @ rows
+            counts += members.sum(1, keepdim=True)
+        return torch.where(counts > 0, sums / counts.clamp(min=1), centres)
+
+
+def _nearest(rows: Tensor, centres: Tensor) -> Tensor:
+    return (rows @ centres.T - centres.square().sum(1) / 2).argmax(1)

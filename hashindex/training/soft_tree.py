@@ -1,0 +1,113 @@
+"""Trains the neural decision tree, a level at a time or all at once."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from hashindex.hashers.branches import Branches
+from hashindex.hashers.ndt import NDT
+from hashindex.training.descent import as_tensor, descend
+from hashindex.training.device import pick_device, seeded
+from hashindex.training.layers import Regions, SoftTree, Splits
+from hashindex.training.objective import Objective
+
+
+def train_soft_tree(
+    hasher: NDT, vectors: np.ndarray, labels: np.ndarray | None, device: str, seed: int
+) -> Branches:
+    """The trained splits in torch-free form."""
+    place = pick_device(device)
+    with seeded(seed, place):
+        rows = as_tensor(vectors)
+        trainer = _Trainer(hasher, Objective(hasher, rows, labels, place), rows)
+        greedy = hasher.training == "greedy" or (hasher.training == "auto" and labels is None)
+        for level in trainer.levels:
+            trainer.centre(level)
+            if greedy:
+                trainer.fit_level(level)
+            trainer.nodes = trainer.nodes + len(level.bias) * (trainer.logits(level) > 0)
+        if not greedy:
+            trainer.fit_all()
+        return trainer.branches()
+
+
+class _Trainer:
+    """A tree in training. `nodes` holds the node that each row reaches in the current level."""
+
+    def __init__(self, hasher: NDT, objective: Objective, rows: Tensor) -> None:
+        assert hasher.bits is not None
+        self.hasher, self.objective, self.rows = hasher, objective, rows
+        self.device = objective.device
+        self.tree = SoftTree(rows.shape[1], hasher.bits, hasher.hidden).to(self.device)
+        self.levels = [level for level in self.tree.levels if isinstance(level, Splits)]
+        self.nodes = torch.zeros(len(rows), dtype=torch.int64)
+
+    def _fetch(self, batch: Tensor) -> Tensor:
+        return self.objective.standardise(self.rows.index_select(0, batch).to(self.device))
+
+    def _at_own_node(self, level: Splits, batch: Tensor) -> Tensor:
+        inputs, nodes = self._fetch(batch), self.nodes[batch].to(self.device)
+        if len(level.bias) <= 32:  # One product for all nodes is then cheaper than a gather.
+            return level(inputs).gather(1, nodes[:, None])[:, 0]
+        return level(inputs, nodes)
+
+    @torch.no_grad()
+    def logits(self, level: Splits) -> Tensor:
+        batches = torch.arange(len(self.rows)).split(512)
+        return torch.cat([self._at_own_node(level, batch).cpu() for batch in batches])
+
+    @torch.no_grad()
+    def centre(self, level: Splits) -> None:
+        """Move each random split to the middle of its node's rows, so that both children live."""
+        count = len(level.bias)
+        sums = torch.bincount(self.nodes, self.logits(level), count)
+        means = sums / torch.bincount(self.nodes, minlength=count).clamp(min=1)
+        (level.output_bias if level.hidden else level.bias).sub_(means[:, None].to(self.device))
+
+    def fit_level(self, level: Splits) -> None:
+        """Eq. 19-26 for each node of the level, on the rows that its ancestors send it."""
+
+        def loss(batch: Tensor) -> Tensor:
+            batch = self.objective.with_labelled(batch)
+            turn = Regions.of_bits(self._at_own_node(level, batch)[:, None, None]).high
+            node = one_hot(self.nodes[batch], len(level.bias)).to(turn)
+            return self.objective(Regions(node[None], turn), batch)
+
+        self._descend(level, loss, 60, min(8192, max(1024, 16 * len(level.bias))))
+
+    def fit_all(self) -> None:
+        """Eq. 27 and 28: the loss of the leaves, each by the probability of reaching it."""
+
+        def loss(batch: Tensor) -> Tensor:
+            batch = self.objective.with_labelled(batch)
+            return self.objective(self.tree.regions(self._fetch(batch)), batch)
+
+        self._descend(self.tree, loss, 300, 1024)
+
+    def _descend(
+        self, module: torch.nn.Module, loss: Callable[[Tensor], Tensor], steps: int, size: int
+    ) -> None:
+        hasher = self.hasher
+        descend(
+            module.parameters(),
+            loss,
+            len(self.rows),
+            steps=hasher.steps or steps,
+            batch_size=hasher.batch_size or size,
+            rate=hasher.learning_rate
+            or (0.3 if hasher.hidden else 1) / math.sqrt(self.rows.shape[1]),
+            decay=hasher.weight_decay,
+        )
+
+    def branches(self) -> Branches:
+        arrays = {name: a.cpu().numpy() for name, a in self.objective.standardise.named_buffers()}
+        for name, _ in self.levels[0].named_parameters():
+            parts = [getattr(level, name).detach() for level in self.levels]
+            arrays[name] = torch.cat(parts).cpu().numpy()
+        widths = [len(level.bias) for level in self.levels]
+        children = [2 * w - 1 + np.arange(w)[:, None] + [0, w] for w in widths]
+        return Branches(children=np.concatenate(children), **arrays)
