@@ -1,0 +1,294 @@
+"""Other libraries as contenders, each called by its lowest public entry point."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import faiss
+import numpy as np
+
+from hashindex.bench.contender import Contender, Searcher, Setting
+from hashindex.bench.data import Dataset
+from hashindex.bench.faiss_contenders import (
+    TRAINING_ROWS_A_BUCKET,
+    Faiss,
+    KMeansBuckets,
+    usual_buckets,
+)
+
+WIDEST_BEAM = 8192
+
+
+class Graph(Contender):
+    """Effort is the width of the beam."""
+
+    def efforts(self, k: int) -> tuple[int, int]:
+        return k, max(k, WIDEST_BEAM)
+
+
+class Reranked(Contender):
+    """Effort is the number of buckets probed; the best candidates are then scored exactly."""
+
+    buckets: int
+
+    def efforts(self, k: int) -> tuple[int, int]:
+        return 1, self.buckets
+
+    def depths(self, k: int) -> Sequence[int]:
+        factors = (64, 32, 16, 8, 5, 3, 2) if k < 50 else (16, 8, 4, 2.5, 1.5)
+        return [round(k * factor) for factor in factors]
+
+
+class RaBitQ(Contender):
+    package = "rabitqlib"
+    modules = ("rabitqlib",)
+    takes_matrix = True
+
+    def searcher(self, index: Any, setting: Setting) -> Searcher:
+        k, effort, _ = setting
+        search = index.search
+
+        def call(queries: np.ndarray) -> np.ndarray:
+            return search(queries, k, effort)[0]
+
+        return Searcher(call, call)
+
+
+@dataclass(frozen=True)
+class SymphonyQG(Graph, RaBitQ):
+    degree: int
+    bits: int = 32
+    family = "SymphonyQG"
+
+    def build(self, rows: np.ndarray, metric: str, sample: np.ndarray | None) -> Any:
+        from rabitqlib import SymqgIndex
+
+        index = SymqgIndex(
+            rows.shape[1], max_degree=self.degree, nbits=self.bits, metric=metric, seed=0
+        )
+        index.add(rows, num_threads=1)
+        return index
+
+    def load(self, path: Path, data: Dataset) -> Any:
+        from rabitqlib import SymqgIndex
+
+        return SymqgIndex.load(path)
+
+
+@dataclass(frozen=True)
+class IvfRaBitQ(RaBitQ):
+    buckets: int
+    bits: int
+    family = "IVF-RaBitQ"
+
+    def build(self, rows: np.ndarray, metric: str, sample: np.ndarray | None) -> Any:
+        from rabitqlib import IvfIndex
+
+        index = IvfIndex(rows.shape[1], self.buckets, nbits=self.bits, metric=metric, seed=0)
+        index.cp.max_points_per_centroid = TRAINING_ROWS_A_BUCKET
+        index.add(rows, num_threads=1)
+        return index
+
+    def load(self, path: Path, data: Dataset) -> Any:
+        from rabitqlib import IvfIndex
+
+        return IvfIndex.load(path)
+
+    def efforts(self, k: int) -> tuple[int, int]:
+        return 1, self.buckets
+
+
+@dataclass(frozen=True)
+class ScaNN(Reranked):
+    buckets: int
+    block: int
+    """Dimensions for each 4-bit code."""
+    family = "ScaNN"
+    package = "scann"
+    modules = ("scann",)
+    takes_unit = True
+
+    def build(self, rows: np.ndarray, metric: str, sample: np.ndarray | None) -> Any:
+        import scann
+
+        # SOAR and the anisotropic loss are defined for inner products only.
+        dot = metric != "l2"
+        soar = {"soar_lambda": 1.5, "overretrieve_factor": 2.0} if dot else {}
+        # The authors' threshold is for unit rows.
+        threshold = 0.2 * float(np.median(np.linalg.norm(rows, axis=1))) if dot else float("nan")
+        builder = scann.scann_ops_pybind.builder(rows, 10, "dot_product" if dot else "squared_l2")
+        builder.set_n_training_threads(1)
+        builder.tree(
+            self.buckets,
+            1,
+            training_sample_size=TRAINING_ROWS_A_BUCKET * self.buckets,
+            min_partition_size=10,
+            spherical=dot,
+            quantize_centroids=True,
+            **soar,
+        )
+        builder.score_ah(self.block, threshold, training_sample_size=30_000)
+        return builder.reorder(100).build()
+
+    def save(self, index: Any, path: Path) -> None:
+        path.mkdir()
+        index.serialize(str(path), relative_path=True)
+
+    def load(self, path: Path, data: Dataset) -> Any:
+        import scann
+
+        return scann.scann_ops_pybind.load_searcher(str(path))
+
+    def searcher(self, index: Any, setting: Setting) -> Searcher:
+        k, probes, depth = setting
+        search = index.searcher.search
+
+        def batch(queries: np.ndarray) -> np.ndarray:
+            ids, distances = index.search_batched(queries, k, depth, probes)
+            return np.where(np.isnan(distances), -1, ids.astype(np.int64))  # it pads with row 0
+
+        return Searcher(batch, lambda query: search(query, k, depth, probes)[0])
+
+
+@dataclass(frozen=True)
+class LoRANN(Reranked):
+    buckets: int
+    width: int
+    """The dimension that it reduces to."""
+    family = "LoRANN"
+    package = "lorann"
+    modules = ("lorann",)
+    takes_unit = True
+
+    def build(self, rows: np.ndarray, metric: str, sample: np.ndarray | None) -> Any:
+        import lorann
+
+        distance = lorann.L2 if metric == "l2" else lorann.IP
+        index = lorann.LorannIndex(rows, self.buckets, self.width, distance=distance)
+        index.build(n_threads=1)
+        return index
+
+    def load(self, path: Path, data: Dataset) -> Any:
+        import lorann
+
+        return lorann.LorannIndex.load(str(path))
+
+    def searcher(self, index: Any, setting: Setting) -> Searcher:
+        k, probes, depth = setting
+        search = index.index.search
+
+        def call(queries: np.ndarray) -> np.ndarray:
+            return search(queries, k, probes, depth, False, 1)
+
+        return Searcher(call, call)
+
+
+@dataclass(frozen=True)
+class Hnswlib(Graph):
+    links: int
+    family = "hnswlib"
+    package = "hnswlib"
+    modules = ("hnswlib",)
+    takes_unit = True
+
+    def _empty(self, rows: np.ndarray, metric: str) -> Any:
+        import hnswlib
+
+        return hnswlib.Index("l2" if metric == "l2" else "ip", rows.shape[1])
+
+    def build(self, rows: np.ndarray, metric: str, sample: np.ndarray | None) -> Any:
+        index = self._empty(rows, metric)
+        index.init_index(len(rows), M=self.links, ef_construction=200)
+        index.add_items(rows, num_threads=1)
+        return index
+
+    def save(self, index: Any, path: Path) -> None:
+        index.save_index(str(path))
+
+    def load(self, path: Path, data: Dataset) -> Any:
+        index = self._empty(data.rows, data.metric)
+        index.load_index(str(path))
+        return index
+
+    def searcher(self, index: Any, setting: Setting) -> Searcher:
+        index.set_ef(setting.effort)
+        k, search = setting.k, index.knn_query
+
+        def call(queries: np.ndarray) -> np.ndarray:
+            return search(queries, k, 1)[0]
+
+        return Searcher(call, call)
+
+
+@dataclass(frozen=True)
+class FaissFastScan(Reranked, KMeansBuckets):
+    codes: int
+    residual: bool = False
+    width: int | None = None
+    """Principal directions to keep, if not all."""
+    family = "FAISS IVF-PQ"
+
+    def factory(self) -> str:
+        projection = f"PCAR{self.width}," if self.width else ""
+        return f"{projection}IVF{self.buckets},PQ{self.codes}x4fs{'r' * self.residual},RFlat"
+
+    def adjust(self, index: Any, setting: Setting) -> None:
+        super().adjust(index, setting)
+        index.k_factor = setting.depth / setting.k
+
+
+@dataclass(frozen=True)
+class FaissHnsw(Graph, Faiss):
+    links: int
+    family = "FAISS HNSW"
+
+    def create(self, dim: int, metric: int) -> Any:
+        index = faiss.IndexHNSWFlat(dim, self.links, metric)
+        index.hnsw.efConstruction = 100
+        return index
+
+    def adjust(self, index: Any, setting: Setting) -> None:
+        index.hnsw.efSearch = setting.effort
+
+
+@dataclass(frozen=True)
+class FaissLsh(Faiss):
+    """Effort is the number of candidates reranked, in multiples of k."""
+
+    bits: int
+    family = "FAISS IndexLSH"
+
+    def create(self, dim: int, metric: int) -> Any:
+        codes = faiss.IndexLSH(dim, self.bits, True, True)
+        codes.metric_type = metric  # the refinement ranks by this
+        return faiss.IndexRefineFlat(codes)
+
+    def efforts(self, k: int) -> tuple[int, int]:
+        return 1, 1024
+
+    def adjust(self, index: Any, setting: Setting) -> None:
+        index.k_factor = setting.effort
+
+
+def peers(data: Dataset) -> list[Contender]:
+    """Each peer's builds for a set, the likeliest winners first."""
+    count, dim = data.rows.shape
+    buckets = usual_buckets(count)
+    pairs, quads = _codes(dim, 2), _codes(dim, 4)
+    found: list[Contender] = [FaissFastScan(buckets, pairs), FaissFastScan(2 * buckets, pairs)]
+    found += [FaissFastScan(buckets, pairs, residual=True), FaissFastScan(buckets, quads, True)]
+    if dim > 256 and data.metric != "ip":
+        found.append(FaissFastScan(buckets, 64, width=128))
+    found += [ScaNN(buckets, 2), ScaNN(buckets, 4)]
+    if dim >= 64:  # the least that rabitqlib and LoRANN take
+        graphs = [SymphonyQG(32), SymphonyQG(64), SymphonyQG(32, bits=8)]
+        found = [*graphs, *found, IvfRaBitQ(buckets, 32), IvfRaBitQ(2 * buckets, 7)]
+        widths = {min(width, dim // 32 * 32) for width in (128, 256)}
+        found += [LoRANN(buckets, width) for width in sorted(widths)]
+    return [*found, Hnswlib(16), Hnswlib(32), FaissHnsw(32), FaissLsh(256), FaissLsh(1024)]
+
+
+def _codes(dim: int, block: int) -> int:
+    """The most product codes of at least `block` dimensions each that divide `dim` evenly."""
+    return max(codes for codes in range(1, max(1, dim // block) + 1) if dim % codes == 0)

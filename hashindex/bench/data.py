@@ -1,0 +1,90 @@
+"""Rows, held-out queries and, where the file has them, the true neighbours."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from hashindex.formats import read_vectors
+
+HELD_OUT = 1000
+MOST_SAMPLE_QUERIES = 100_000  # VIBE's samples are as large as its sets
+
+
+def digest(array: np.ndarray) -> str:
+    summary = hashlib.sha256(np.ascontiguousarray(array).data)
+    summary.update(repr(array.shape).encode())
+    return summary.hexdigest()[:12]
+
+
+def unit(vectors: np.ndarray) -> np.ndarray:
+    norms = np.linalg.norm(vectors, axis=-1, keepdims=True)
+    return vectors / np.where(norms > 0, norms, 1)
+
+
+@dataclass(eq=False)
+class Dataset:
+    name: str
+    rows: np.ndarray
+    queries: np.ndarray
+    metric: str
+    neighbours: np.ndarray | None = None
+    """Row numbers shaped (queries, any), nearest first."""
+    sample: np.ndarray | None = None
+    """Further queries, which a contender may learn from."""
+
+    def __post_init__(self) -> None:
+        for label, vectors in ("rows", self.rows), ("queries", self.queries):
+            if vectors.ndim != 2 or not vectors.size:
+                raise ValueError(f"{label} must be shaped (count, dim), not {vectors.shape}")
+            if not np.isfinite(vectors).all():
+                raise ValueError(f"the {label} of {self.name} hold NaN or infinity")
+        if self.queries.shape[1] != self.rows.shape[1]:
+            raise ValueError(
+                f"the queries have {self.queries.shape[1]} dimensions "
+                f"and the rows have {self.rows.shape[1]}"
+            )
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Sets with the same rows and metric share their built indexes."""
+        return f"{digest(self.rows)}-{self.metric}"
+
+
+def load_dataset(
+    path: Path,
+    *,
+    metric: str | None = None,
+    queries: Path | None = None,
+    most_queries: int = 2000,
+    seed: int = 0,
+) -> Dataset:
+    """Queries come from their own file, else from the HDF5 `test` array, else out of the rows."""
+    source = read_vectors(path)
+    rows = _floats(source.vectors)
+    metric = metric or source.metric or "l2"
+    neighbours = sample = asked = None
+    if queries is not None:
+        asked = _floats(read_vectors(queries, "test" if h5py.is_hdf5(queries) else None).vectors)
+    elif h5py.is_hdf5(path):
+        with h5py.File(path) as file:
+            if "test" in file:
+                asked = _floats(file["test"])
+                if "neighbors" in file and metric == source.metric:
+                    neighbours = file["neighbors"][:most_queries]
+            if "learn" in file:
+                sample = _floats(file["learn"][:MOST_SAMPLE_QUERIES])
+    if asked is None:
+        count = min(HELD_OUT, most_queries, len(rows) // 10)
+        if not count:
+            raise ValueError(f"{path} has {len(rows)} rows: too few to hold out queries")
+        chosen = np.random.default_rng(seed).choice(len(rows), count, replace=False)
+        asked, rows = rows[chosen], np.delete(rows, chosen, axis=0)
+    return Dataset(path.stem, rows, asked[:most_queries], metric, neighbours, sample)
+
+
+def _floats(vectors: np.ndarray) -> np.ndarray:
+    return np.require(vectors[:], np.float32, ["C", "W", "E"])

@@ -1,0 +1,73 @@
+"""The clock. Every contender goes through the same two loops."""
+
+import gc
+import random
+from collections.abc import Callable, Iterable
+from time import perf_counter_ns
+from typing import NamedTuple
+
+import numpy as np
+
+from hashindex.bench.builds import Build
+from hashindex.bench.contender import Setting
+
+BATCH, SINGLE = MODES = "batch", "single"
+WARM_UP_QUERIES = 16
+
+
+class Trial(NamedTuple):
+    build: Build
+    setting: Setting
+    mode: str
+
+
+class Timing(NamedTuple):
+    seconds: float
+    """The mean a query. The percentiles mean something only for one query a call."""
+    p50: float
+    p99: float
+
+
+def time_trials(counts: dict[Trial, int], rounds: int) -> dict[Trial, Timing]:
+    """The best round of each trial, over its count of queries.
+
+    Each round runs every trial once, in a new order. So a slow spell of the machine falls on
+    all alike, and no index stays in the processor's cache from one round to the next.
+    """
+    order, shuffler = list(counts), random.Random(0)
+    best: dict[Trial, Timing] = {}
+    for _ in range(rounds):
+        shuffler.shuffle(order)
+        for trial in order:
+            timing = _time(trial, counts[trial])
+            best[trial] = min(timing, best.get(trial, timing))
+    return best
+
+
+def _time(trial: Trial, count: int) -> Timing:
+    build, setting, mode = trial
+    searcher = build.contender.searcher(build.index, setting)
+    queries, spare = build.queries[:count], build.queries[-WARM_UP_QUERIES:]
+    if mode == BATCH:
+        searcher.batch(spare)
+        seconds = _durations(searcher.batch, [queries]) / len(queries)
+    else:
+        if build.contender.takes_matrix:
+            queries, spare = queries[:, None], spare[:, None]
+        _durations(searcher.single, spare)
+        seconds = _durations(searcher.single, list(queries))
+    return Timing(float(seconds.mean()), *np.percentile(seconds, [50, 99]).tolist())
+
+
+def _durations(call: Callable[[np.ndarray], object], arguments: Iterable[np.ndarray]) -> np.ndarray:
+    """Seconds for each call, at the price of one reading of the clock."""
+    clock = perf_counter_ns
+    gc.disable()
+    try:
+        stamps = [clock()]
+        for argument in arguments:
+            call(argument)
+            stamps.append(clock())
+    finally:
+        gc.enable()
+    return np.diff(stamps) / 1e9
