@@ -29,7 +29,7 @@ def plot_regions(model: Any, points: Any, labels: Any = None, ax: Axes | None = 
     else:
         names, counts = _class_counts(own, regions.max() + 1, labels)
         colours = _colours(len(names))
-        tints = np.where(counts.any(1)[:, None], colours[counts.argmax(1)], 1.0)
+        tints = np.where(counts.sum(1, keepdims=True) > 0, colours[counts.argmax(1)], 1.0)
         dots = colours[np.searchsorted(names, labels)]
     image = 0.75 + 0.25 * tints[cells]
     image[1:][cells[1:] != cells[:-1]] = image[:, 1:][cells[:, 1:] != cells[:, :-1]] = 0.15

@@ -1,4 +1,4 @@
-"""What the estimators share: scaling, a fitted hasher, and a value for each region."""
+"""What the estimators share: scaled features, numbered classes and a fitted hasher."""
 
 from abc import ABC, abstractmethod
 from typing import Any, Self
@@ -10,6 +10,7 @@ from sklearn.utils import check_random_state, compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from hashindex.estimators.regions import fit_region_means
 from hashindex.hashers import Hasher
 from hashindex.hashers.checks import one_of
 
@@ -48,37 +49,6 @@ class HasherEstimator(BaseEstimator):
         return self.hasher_.transform(rows)
 
 
-class RegionMeans:
-    """The mean value in each region that held training rows (eq. 4 and 5), table by table."""
-
-    def __init__(self, codes: np.ndarray, values: np.ndarray, weights: np.ndarray) -> None:
-        self.overall = np.average(values, 0, weights)
-        self.tables = []
-        counted = weights > 0
-        for column in codes[counted].T:
-            regions, members = np.unique(column, return_inverse=True)
-            sums = np.zeros((len(regions), values.shape[1]))
-            np.add.at(sums, members, (values * weights[:, None])[counted])
-            self.tables.append((regions, sums / np.bincount(members, weights[counted])[:, None]))
-
-    def predict(self, hasher: Hasher, rows: np.ndarray) -> np.ndarray:
-        """The mean over tables. A row in an empty region takes the likeliest that is not."""
-        found = np.tile(self.overall, (len(self.tables), len(rows), 1))
-        waiting = np.arange(len(rows))
-        for count in (1, 64):
-            probes = hasher.probe(rows[waiting], count)
-            settled = np.ones(len(waiting), bool)
-            for table, (regions, means) in enumerate(self.tables):
-                places = np.searchsorted(regions, probes[:, table]).clip(max=len(regions) - 1)
-                held = regions[places] == probes[:, table]
-                first, hit = places[np.arange(len(places)), held.argmax(1)], held.any(1)
-                found[table, waiting[hit]] = means[first[hit]]
-                settled &= hit
-            if not len(waiting := waiting[~settled]):
-                break
-        return found.mean(0)
-
-
 class HasherClassifier(ClassifierMixin, HasherEstimator, ABC):
     """Numbers the classes for a hasher, and names its predictions."""
 
@@ -103,7 +73,7 @@ class HasherClassifier(ClassifierMixin, HasherEstimator, ABC):
 
 
 class RegionClassifier(HasherClassifier):
-    """Predicts the class mix of a row's region."""
+    """Predicts the class mix of a row's regions."""
 
     hasher_type: Any
     class_weight: Any
@@ -120,12 +90,12 @@ class RegionClassifier(HasherClassifier):
         )
         arguments = self._arguments("class_weight", "unlabelled")
         hasher = self.hasher_type(class_weight=dict(enumerate(weights)), **arguments)
-        codes = hasher.transform(self._fit_hasher(hasher, X, labels)[known])
+        rows = self._fit_hasher(hasher, X, labels)[known]
         indicators = labels[known, None] == np.arange(len(weights))
-        self.regions_ = RegionMeans(codes, indicators, weights[labels[known]])
+        self.regions_ = fit_region_means(hasher, rows, indicators, weights[labels[known]])
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each of `classes_`: (rows, classes)."""
         rows = self._rows(X)
-        return self.regions_.predict(self.hasher_, rows)
+        return self.regions_.predict(rows)

@@ -8,7 +8,8 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
-from hashindex.estimators.base import HasherEstimator, RegionClassifier, RegionMeans
+from hashindex.estimators.base import HasherEstimator, RegionClassifier
+from hashindex.estimators.regions import fit_region_means
 from hashindex.hashers import HNN
 
 
@@ -20,7 +21,7 @@ class _HashingNetwork(HasherEstimator):
     tables: int = 1
     weighted: bool = True
     balance: float = 0.0
-    weight_decay: float = 0.0
+    weight_decay: float = 0.02
     dropout: float = 0.0
     decorrelation: float = 0.0
     restarts: int = 1
@@ -57,15 +58,15 @@ class HashingRegressor(RegressorMixin, _HashingNetwork):
         X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True, multi_output=True)
         y = np.asarray(y, np.float64)
         hasher = HNN(criterion="variance", **self._arguments())
-        codes = hasher.transform(self._fit_hasher(hasher, X, y))
-        self.regions_ = RegionMeans(codes, y.reshape(len(y), -1), np.ones(len(y)))
+        rows = self._fit_hasher(hasher, X, y)
+        self.regions_ = fit_region_means(hasher, rows, y.reshape(len(y), -1), np.ones(len(y)))
         self.target_shape_ = y.shape[1:]
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        """The mean target of each row's region, averaged over tables."""
+        """The mean target of each row's regions, mixed by their probabilities."""
         rows = self._rows(X)
-        return self.regions_.predict(self.hasher_, rows).reshape(-1, *self.target_shape_)
+        return self.regions_.predict(rows).reshape(-1, *self.target_shape_)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

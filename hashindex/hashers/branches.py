@@ -78,10 +78,11 @@ class Branches:
                 np.copyto(at, self.children[nodes, turns], where=at < self.splits)
         return reached - self.splits
 
-    def log_reach(self, rows: np.ndarray) -> np.ndarray:
+    def log_reach(self, rows: np.ndarray, temperature: float = 1) -> np.ndarray:
         """The log probability of each leaf, were every split a sigmoid: (rows, leaves)."""
         products = self._standard(rows) @ self._weight.reshape(-1, self.dim).T
         logits = self._logits(products.reshape(len(rows), *self.bias.shape), slice(None))
+        logits = logits / temperature
         likelier = -np.log1p(np.exp(-np.abs(logits)))
         turns = np.stack([likelier - np.maximum(logits, 0), likelier + np.minimum(logits, 0)], -1)
         reach = np.zeros((len(rows), 2 * self.splits + 1))

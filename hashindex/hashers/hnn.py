@@ -92,6 +92,15 @@ class HNN(SoftHasher, PlaneHasher):
         self.network, self.history = train_hashing(self, rows, labels, device, seed)
         return self
 
+    def probabilities(
+        self, vectors: np.ndarray, codes: np.ndarray, temperature: float = 1
+    ) -> np.ndarray:
+        logits = self.logits(vectors).astype(np.float64) / temperature
+        logs = np.zeros(codes.shape) - np.logaddexp(0, logits).sum(-1, keepdims=True)
+        for bit in range(logits.shape[-1]):
+            logs += (codes >> bit & 1) * logits[..., bit, None]
+        return np.exp(logs)
+
 
 @dataclass(eq=False)
 class Autoencoder(HNN):

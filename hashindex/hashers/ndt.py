@@ -50,6 +50,14 @@ class NDT(SoftHasher):
         rows = checks.as_rows(vectors, branches.dim)
         return probe_scores(rows, branches.descend(rows), branches.log_reach, branches.paths, count)
 
+    def probabilities(
+        self, vectors: np.ndarray, codes: np.ndarray, temperature: float = 1
+    ) -> np.ndarray:
+        branches = checks.fitted(self.branches)
+        reach = branches.log_reach(checks.as_rows(vectors, branches.dim), temperature)
+        # In a full tree a leaf's number is its code.
+        return np.exp(np.take_along_axis(reach, codes[:, 0].astype(np.intp), 1))[:, None]
+
     def state(self) -> State:
         return {"arguments": checks.settings_of(self)}, checks.fitted(self.branches).arrays()
 

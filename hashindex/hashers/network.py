@@ -34,6 +34,12 @@ class Network:
         ]
         values = self._run(np.zeros((1, dim), np.float32))
         self.width = values[-1].size
+        self.multiplications = sum(
+            value.size * step.arrays["weight"].shape[1]
+            for step, value in zip(steps, values[1:], strict=True)
+            if "weight" in step.arrays
+        )
+        """For one vector, in the dense and convolution layers."""
         # Few enough rows at a time that their activations stay in the processor's cache.
         self._chunk = max(1, (1 << 16) // max(value.size for value in values))
 

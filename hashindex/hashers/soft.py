@@ -1,5 +1,6 @@
 """The settings of the models that are trained through soft region probabilities."""
 
+from abc import abstractmethod
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
@@ -52,6 +53,15 @@ class SoftHasher(Hasher):
             self.class_weight = dict(self.class_weight)
             for weight in self.class_weight.values():
                 checks.not_negative(class_weight=weight)
+
+    @abstractmethod
+    def probabilities(
+        self, vectors: np.ndarray, codes: np.ndarray, temperature: float = 1
+    ) -> np.ndarray:
+        """Each vector's probability of these regions, which are shaped as `probe` gives them.
+
+        Every logit is divided by `temperature` first.
+        """
 
     def class_weights(self, classes: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """The weight of each of these classes, which have these numbers of rows."""

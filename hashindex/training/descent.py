@@ -73,7 +73,7 @@ def descend(
 
 def as_tensor(array: np.ndarray) -> Tensor:
     """A CPU tensor over this array, copied only where torch could not share it."""
-    return torch.from_numpy(np.require(array, requirements="CW"))
+    return torch.from_numpy(np.require(array, requirements=["C", "W"]))
 
 
 @torch.no_grad()

@@ -53,11 +53,14 @@ def export(module: nn.Module, rows: Tensor) -> Network:
     sample = rows[torch.arange(3) % len(rows)]
     with torch.no_grad():
         try:
-            expected = module(sample.clone()).flatten(1).numpy()
+            output = module(sample.clone())
         except (RuntimeError, ValueError, IndexError) as error:
             raise ValueError(
                 f"the module fails on vectors of {rows.shape[1]} values; check input_shape: {error}"
             ) from error
+        if not isinstance(output, Tensor) or output.shape[:1] != sample.shape[:1]:
+            raise _refusal("a module that does not give one tensor, with a row for each vector")
+        expected = output.reshape(len(sample), -1).numpy()
         try:
             graph = fx.GraphModule(module, _Tracer().trace(module))
         except Exception as error:  # Tracing runs the user's code, which may raise anything.
@@ -107,6 +110,8 @@ class _Recorder(fx.Interpreter):
 
     def _translate(self, node: fx.Node, value: Tensor) -> list[Step]:
         inputs = [self.slots[n] for n in node.all_input_nodes if n in self.slots]
+        if not inputs:
+            raise _refusal("a value that is computed from parameters alone")
         args, kwargs = self.fetch_args_kwargs_from_env(node)
         name = getattr(node.target, "__name__", str(node.target))
         known = node.op == "call_method" or any(

@@ -38,7 +38,7 @@ class _Trial:
         assert hasher.bits is not None
         self.hasher, self.objective, self.rows = hasher, objective, rows
         device, dim = objective.device, rows.shape[1]
-        widths = hasher.widths(labelled=objective.labels is not None)
+        self.widths = widths = hasher.widths(labelled=objective.labels is not None)
         self.linear = hasher.encoder is None and not widths
         self.encoder = self._encoder(widths).to(device)
         features = in_batches(self.encoder.eval(), rows[:2], device)[0].numel()
@@ -48,8 +48,7 @@ class _Trial:
         self.decoder: nn.Module | None = None
         if not self.linear and hasher.reconstructs(objective.labels is not None, self._partial()):
             self.decoder = self._decoder(features, widths, dim).to(device)
-        if self.linear:
-            self._start(layer)
+        self._start(layer)
         # Bagging: each table counts each row as often as a bootstrap sample would.
         bagged = hasher.tables > 1
         self.bags = torch.poisson(torch.ones(hasher.tables, len(rows))) if bagged else None
@@ -79,17 +78,20 @@ class _Trial:
 
     @torch.no_grad()
     def _start(self, layer: HashingLayer) -> None:
-        """Start from planes that already cut the data, rather than from logits near zero."""
+        """Start from planes that cut the data. Bits that start alike tend to stay alike."""
         weight, objective = layer.linear.weight, self.objective
         weight.normal_()
-        if objective.labels is None:
+        principal = self.linear and objective.labels is None
+        if principal:
             axes = objective.axes[:, : layer.bits + 2 * (layer.tables - 1)]
             for table in weight.view(layer.tables, layer.bits, -1):
                 turn = nn.init.orthogonal_(torch.empty(layer.bits, axes.shape[1]))
                 table.copy_(turn.to(axes.device) @ axes.T)
-        logits = in_batches(lambda x: self.encoder(x) @ weight.T, self.rows[:4096], weight.device)
-        spread = logits.square().mean(0).sqrt().clamp(min=0.1).to(weight.device)
-        weight *= (4 if objective.labels is None else 1) / spread[:, None]
+        sample = self.rows[torch.randperm(len(self.rows))[:1024]].to(weight.device)
+        logits = self.encoder.train()(sample).flatten(1) @ weight.T
+        gain = (4 if principal else 1) / logits.std(0, correction=0).clamp(min=0.1)
+        weight *= gain[:, None]
+        layer.linear.bias.sub_(gain * logits.mean(0))
 
     def loss(self, batch: Tensor) -> Tensor:
         hasher, objective = self.hasher, self.objective
@@ -102,7 +104,9 @@ class _Trial:
             self.shares.append(regions.shares()[0].detach())
         if self.bags is not None:
             regions = regions.weighted(self.bags[:, batch].to(objective.device))
-        total = objective(regions, batch, None if self.decoder is None else latent)
+        # Detached, so that the encoder lowers the variance by moving rows between regions, and
+        # not by squeezing each region to a point.
+        total = objective(regions, batch, None if self.decoder is None else latent.detach())
         if self.decoder is not None:
             # A user's decoder mirrors their encoder, which takes the vectors as given.
             error = (
@@ -120,7 +124,8 @@ class _Trial:
         hasher = self.hasher
         rows, dim = self.rows.shape
         if not self.linear:
-            steps, size, rate = min(1500, 300 + rows // 25), 512, 0.005
+            steps, size = min(1500, 300 + rows // 25), 512
+            rate = 0.08 / math.sqrt(max(dim, *self.widths) if self.widths else 256)
         elif self.objective.labels is None:
             steps, size, rate = 60, 2048, 0.3 / math.sqrt(dim)
         else:

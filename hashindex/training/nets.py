@@ -9,23 +9,26 @@ def _convolve(inputs: int, outputs: int, size: int, stride: int, padding: int) -
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs))
 
 
-def small_cnn(shape: tuple[int, ...], outputs: int) -> nn.Module:
-    """Four convolutions: 6,350 parameters for one channel and ten classes."""
+def small_cnn(
+    shape: tuple[int, ...], outputs: int, channels: tuple[int, ...] = (8, 16, 16, 14)
+) -> nn.Module:
+    """Four convolutions: by default 6,350 parameters for one channel and ten classes."""
     # An image much smaller than 28 pixels has no border to spare.
     stride, padding = (2, 0) if min(shape[1:]) >= 20 else (1, 1)
+    first, second, third, fourth = channels
     net = nn.Sequential(
-        _convolve(shape[0], 8, 5, stride, padding + 1),
+        _convolve(shape[0], first, 5, stride, padding + 1),
         nn.ReLU(),
-        _convolve(8, 16, 3, 1, padding),
+        _convolve(first, second, 3, 1, padding),
         nn.MaxPool2d(2, padding=1),
         nn.ReLU(),
-        _convolve(16, 16, 3, 1, 1),
+        _convolve(second, third, 3, 1, 1),
         nn.ReLU(),
-        _convolve(16, 14, 3, 1, padding),
+        _convolve(third, fourth, 3, 1, padding),
         nn.ReLU(),
         nn.AdaptiveAvgPool2d(2),
         nn.Flatten(),
-        nn.Linear(56, outputs),
+        nn.Linear(4 * fourth, outputs),
     )
     return net.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 

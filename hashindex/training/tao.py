@@ -93,7 +93,8 @@ class Tao:
 
     def _grow(self) -> list[Node]:
         """Halve the largest leaf by 2-means until the tree is full. Gives the leaves."""
-        growing, done = [(self.root, 0)], []
+        growing = [(self.root, 0)]
+        done: list[Node] = []
         while growing and len(growing) + len(done) < (self.tree.max_leaves or np.inf):
             growing.sort(key=lambda pair: len(pair[0].rows))
             node, depth = growing.pop()

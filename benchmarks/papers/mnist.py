@@ -1,0 +1,140 @@
+"""Trees of neural nets on MNIST, each beside a single net of the same size.
+
+Candidates train on the first 50,000 training images and are compared on the other 10,000. The
+best is trained again on all 60,000, and only that one sees the test images.
+"""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from matplotlib import pyplot
+from torch import Tensor
+from torch.nn.functional import affine_grid, grid_sample
+
+from datasets.recipes import read_idx
+from hashindex.hashers import Tree
+from hashindex.plots import plot_tree
+from hashindex.training.layers import perceptron
+from hashindex.training.nets import resnet20, small_cnn
+
+SHAPE = (1, 28, 28)
+VALIDATION = 10_000
+
+
+class Digits:
+    def __init__(self, folder: Path, device: str, pictures: Path | None) -> None:
+        self.device, self.pictures = device, pictures
+        (self.images, self.labels), (self.test_images, self.test_labels) = (
+            (
+                read_idx(folder / f"{part}-images-idx3-ubyte.gz").astype(np.float32) / 255,
+                read_idx(folder / f"{part}-labels-idx1-ubyte.gz"),
+            )
+            for part in ("train", "t10k")
+        )
+
+    def fit(self, tree: Tree, rows: int | None = None) -> Tree:
+        return replace(tree).fit(self.images[:rows], self.labels[:rows], device=self.device)
+
+    def choose(self, candidates: dict[str, Tree]) -> Tree:
+        errors = {}
+        for name, tree in candidates.items():
+            fitted = self.fit(tree, -VALIDATION)
+            errors[name] = error(fitted, self.images[-VALIDATION:], self.labels[-VALIDATION:])
+            print(f"validation: {name}: {errors[name]:.2%}", flush=True)
+        return candidates[min(errors, key=errors.__getitem__)]
+
+    def test(self, name: str, tree: Tree, leaf_parameters: int, rows: int | None = None) -> int:
+        """Print the name, test error, parameters, FLOPs and leaf shares. Gives the parameters."""
+        tree = self.fit(tree, rows)
+        branches = tree.branches
+        weights = np.count_nonzero(branches.weight, axis=(1, 2))
+        parameters = int(weights.sum()) + branches.splits + len(tree.leaves) * leaf_parameters
+        on_path = np.zeros(2 * branches.splits + 1)
+        for node, children in enumerate(branches.children):
+            on_path[children] = on_path[node] + weights[node]
+        shares = np.bincount(branches.descend(self.images[:rows])) / len(self.images[:rows])
+        flops = 2 * (shares @ on_path[branches.splits :] + tree.leaves[0].multiplications)
+        print(
+            f"| {name} | {error(tree, self.test_images, self.test_labels):.2%} | {parameters:,} "
+            f"| {flops:,.0f} | {len(shares)} ({(shares >= 0.05).sum()}) |\n"
+            f"objective: {tree.history[0]:.4f} to {tree.history[-1]:.4f}; "
+            f"leaf shares: {np.round(shares, 2).tolist()}",
+            flush=True,
+        )
+        if self.pictures and name == "linear leaves":
+            plot_tree(tree, self.images, self.labels)
+            pyplot.savefig(self.pictures / "tree.png", dpi=80)
+        return parameters
+
+
+def error(tree: Tree, images: np.ndarray, labels: np.ndarray) -> float:
+    """Through the torch-free evaluation that a saved index uses."""
+    return float((tree.leaf_outputs(images)[1].argmax(1) != labels).mean())
+
+
+def distort(images: Tensor, amount: float) -> Tensor:
+    """A random affine map of each image, whose six terms each move by up to `amount`."""
+    noise = torch.empty(len(images), 2, 3, device=images.device).uniform_(-amount, amount)
+    maps = torch.eye(2, 3, device=images.device) + noise
+    return grid_sample(images, affine_grid(maps, images.shape, False), align_corners=False)
+
+
+def size(module: torch.nn.Module) -> int:
+    return sum(p.numel() for p in module.parameters())
+
+
+def linear_leaves(digits: Digits) -> None:
+    base = Tree(depth=4, input_shape=SHAPE, shared_epochs=3, epochs=10, passes=2)
+    tree = digits.choose(
+        {
+            f"rate {rate}, distortion {amount}": replace(
+                base,
+                learning_rate=rate,
+                augment=partial(distort, amount=amount) if amount else None,
+            )
+            for rate, amount in [(0.0003, 0), (0.0005, 0.04), (0.001, 0.07)]
+        }
+    )
+    parameters = digits.test("linear leaves", tree, size(perceptron([784, 10])))
+    digits.test("one linear net", replace(tree, depth=0), size(perceptron([784, 10])))
+    hidden = round(parameters / (784 + 1 + 10))
+    single = replace(tree, depth=0, leaf="mlp", hidden=hidden)
+    digits.test(f"one MLP, {hidden} hidden units", single, size(perceptron([784, hidden, 10])))
+
+
+def cnn_leaves(digits: Digits) -> None:
+    base = Tree(
+        leaf="cnn",
+        max_leaves=3,
+        input_shape=SHAPE,
+        augment=partial(distort, amount=0.12),
+        learning_rate=0.004,
+        passes=2,
+        split_steps=100,
+        sparsity=0.1,
+    )
+    tree = digits.choose({f"{n} shared epochs": replace(base, shared_epochs=n) for n in (20, 45)})
+    digits.test("CNN leaves", tree, size(small_cnn(SHAPE, 10)))
+    wide = partial(small_cnn, channels=(16, 28, 28, 28))
+    digits.test("one wider CNN", replace(tree, depth=0, leaf=wide), size(wide(SHAPE, 10)))
+
+
+def resnet_leaves(digits: Digits) -> None:
+    """Only shows that such leaves train: nothing is chosen, and the subset is small."""
+    tree = Tree(
+        depth=1,
+        leaf="resnet20",
+        input_shape=SHAPE,
+        shared_epochs=4,
+        epochs=1,
+        passes=1,
+        batch_size=32,
+        learning_rate=0.001,
+    )
+    digits.test("ResNet-20 leaves, 2,000 images", tree, size(resnet20(SHAPE, 10)), 2000)
+
+
+EXPERIMENTS = {"linear": linear_leaves, "cnn": cnn_leaves, "resnet20": resnet_leaves}

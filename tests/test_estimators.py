@@ -1,0 +1,88 @@
+"""The estimators: scikit-learn's own checks, and what each must be able to learn."""
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits, load_wine, make_blobs, make_moons
+from sklearn.model_selection import train_test_split
+from sklearn.utils.estimator_checks import check_estimator
+
+from benchmarks.papers import toys
+from hashindex.estimators import (
+    HashingClassifier,
+    HashingRegressor,
+    NeuralDecisionTreeClassifier,
+    NeuralTreeClassifier,
+)
+
+CLASSIFIERS = [HashingClassifier, NeuralDecisionTreeClassifier, NeuralTreeClassifier]
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        HashingClassifier(steps=30),
+        HashingRegressor(steps=30),
+        NeuralDecisionTreeClassifier(steps=30),
+        NeuralTreeClassifier(1, passes=1, epochs=1, shared_epochs=2, split_steps=5),
+    ],
+    ids=lambda estimator: type(estimator).__name__,
+)
+def test_check_estimator(estimator):
+    check_estimator(estimator)
+
+
+@pytest.mark.parametrize("name", toys.SETS)
+def test_nine_parameters_part_the_toy_sets(name):
+    assert np.median([toys.accuracies(name, seed)[0] for seed in toys.SEEDS]) >= 0.97
+
+
+@pytest.mark.parametrize("kind", CLASSIFIERS)
+def test_unscaled_features_and_named_classes(kind):
+    x, y = load_wine(return_X_y=True)
+    x, names = x * np.geomspace(1e-6, 1e6, 13) + 1e3, np.array(["c", "a", "b"])[y]
+    train, test, known, truth = train_test_split(x, names, random_state=0)
+    model = kind(random_state=0).fit(train, known)
+    assert model.score(test, truth) > 0.9
+    np.testing.assert_allclose(model.predict_proba(-100 * test).sum(1), 1)
+
+
+@pytest.mark.parametrize("options", [{}, {"hidden": 16}, {"tables": 4}])
+def test_regression_on_a_curved_surface(options):
+    x = np.random.default_rng(0).uniform(-2, 2, (1500, 2))
+    y = 1e6 + 1e3 * np.column_stack([np.sin(x[:, 0]) * x[:, 1], x[:, 0] ** 2])
+    model = HashingRegressor(6, steps=150, random_state=0, **options).fit(x[:1000], y[:1000])
+    assert model.score(x[1000:], y[1000:]) > 0.85
+
+
+@pytest.mark.parametrize("kind", CLASSIFIERS[:2])
+def test_balanced_weights_find_more_of_a_rare_class(kind):
+    x, y = make_blobs([950, 50], centers=[[0, 0], [1.5, 0]], random_state=0)
+    plain, balanced = (
+        kind(2, class_weight=w, random_state=0).fit(x, y) for w in (None, "balanced")
+    )
+    assert balanced.predict(x[y == 1]).mean() > plain.predict(x[y == 1]).mean() + 0.25
+
+
+@pytest.mark.parametrize("kind", CLASSIFIERS[:2])
+def test_a_few_labels_are_enough_for_clear_clusters(kind):
+    x, y = make_blobs(500, 8, centers=3, random_state=0)
+    model = kind(unlabelled=-1, random_state=0).fit(x, np.where(np.arange(500) < 15, y, -1))
+    assert model.classes_.tolist() == [0, 1, 2]
+    assert model.score(x, y) > 0.97
+
+
+def test_restarts_keep_the_lowest_loss():
+    x, y = make_moons(300, noise=0.1, random_state=0)
+    once, often = (
+        HashingClassifier(3, steps=30, restarts=n, random_state=0).fit(x, y).hasher_ for n in (1, 8)
+    )
+    assert often.history.loss[-1] < once.history.loss[-1]
+
+
+def test_convolutional_leaves_learn_digits():
+    train, test, known, truth = train_test_split(*load_digits(return_X_y=True), random_state=0)
+    model = NeuralTreeClassifier(
+        1, leaf="cnn", input_shape=(1, 8, 8), passes=1, epochs=1, random_state=0
+    )
+    assert model.fit(train, known).score(test, truth) > 0.95
