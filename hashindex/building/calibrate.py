@@ -1,0 +1,153 @@
+"""Measuring, end to end, what recall each amount of effort delivers.
+
+A neighbour is missed if its group is not opened, if its bucket is not probed, or if its code is
+not picked. Each rung of the ladder balances the three, so that one more neighbour found would
+cost the same at any of them. Costs are bytes read, never times, so a build is repeatable.
+"""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from hashindex.building.assemble import BUCKETS_A_GROUP
+from hashindex.building.exam import Paper
+from hashindex.building.place import MOST_COPIES
+from hashindex.calibration import COLUMNS, Calibration
+from hashindex.hashing import MOST_PROBES
+from hashindex.rows import chunks
+from hashindex.scan import tables
+from hashindex.scan.native import ALL, NativeScanner, Plan
+
+ROUTING_MISSES = np.array([600, 400, 270, 180, 120, 80, 50, 30, 17, 9, 4.5, 2, 0.7]) / 1000
+MARGINS = (-0.5, 0, 0.5, 1, 1.5, 2, 2.5, 3, 4, 6, 12, 24, 48)
+STANDARD_ERRORS = 2.5  # between the recall measured and the recall promised
+SCATTER = 2.0  # how much dearer a byte is to read from a random row than in sequence
+FARTHEST = 1024  # buckets a query
+
+
+def promised(recalls: np.ndarray, k: int) -> float:
+    # One query's worth of doubt stays even if the sample shows no miss at all.
+    variance = recalls.var() + 1 / k / len(recalls)
+    return float(recalls.mean() - STANDARD_ERRORS * np.sqrt(variance / len(recalls)))
+
+
+def buckets_holding(scanner: NativeScanner, rows: np.ndarray) -> np.ndarray:
+    """Each row's buckets, on a new last axis; -1 fills it, and a row in no bucket has only -1."""
+    distinct, inverse = np.unique(rows, return_inverse=True)
+    stored = np.full((len(distinct), MOST_COPIES), -1)
+    for segment, first in zip(scanner.segments, scanner.firsts, strict=False):
+        if segment.buckets:
+            buckets, members = segment.buckets.entries()
+            wanted = np.flatnonzero(np.isin(members, distinct - first, kind="table"))
+            wanted = wanted[np.argsort(members[wanted])]
+            at = np.searchsorted(distinct, members[wanted] + first)
+            stored[at, (np.arange(len(at)) - np.searchsorted(at, at)) % MOST_COPIES] = buckets[wanted]
+    return stored[inverse.reshape(rows.shape)]
+
+
+class Ladder:
+    def __init__(self, scanner: NativeScanner, paper: Paper, threads: int) -> None:
+        self.scanner, self.paper, self.threads = scanner, paper, threads
+        fields = max(scanner.segments, key=lambda segment: segment.size).rows.fields()
+        self.row_bytes = 32 + fields["row_bytes" if fields["sketch"] is None else "sketch_bytes"]
+        self.rerank_bytes = SCATTER * (self.row_bytes + 96)
+        self.entry_bytes = scanner.model.codebook.parts / 2 + 8 if scanner.model else 16
+
+    def rungs(self, enough: float) -> Iterator[list[float]]:
+        rows = sum(segment.size for segment in self.scanner.segments)
+        count, k = len(self.paper.queries), self.paper.k
+        for plan in self._learned_plans() if self.scanner.model else self._region_plans():
+            recalls, tally = self.paper.mark(self.scanner, plan, self.threads)
+            read = tally.scanned * self.entry_bytes + tally.reranked * self.rerank_bytes
+            cost = read / count / self.row_bytes
+            yield [k, promised(recalls, k), recalls.mean(), *plan[:4], tally.scanned / count, cost]
+            if recalls.mean() >= enough or cost > rows:
+                return
+
+    def _region_plans(self) -> Iterator[Plan]:
+        assert self.scanner.hashing
+        most = min(MOST_PROBES, 2 ** (self.scanner.hashing.hasher.bits or 64))
+        for probes in np.unique(np.minimum(np.rint(1.6 ** np.arange(19)), most)):
+            yield Plan(probes=int(probes))
+
+    def _learned_plans(self) -> Iterator[Plan]:
+        needed, group_ranks, surprises, sizes = self._needs()
+        finite = surprises[np.isfinite(surprises)]
+        thresholds = np.quantile(needed, 1 - ROUTING_MISSES, method="higher") + 1e-3
+        thresholds = thresholds.clip(finite.min(), finite.max() + 1e-3)
+        scanning = np.array([sizes[surprises <= t].sum() for t in thresholds]) / len(sizes)
+        # What it is worth paying for each unit of recall, from the slope of the routing curve.
+        prices = -np.gradient(scanning * self.entry_bytes) / np.gradient(ROUTING_MISSES)
+        prices = np.maximum.accumulate(prices)
+        middle = thresholds[np.argmin(abs(ROUTING_MISSES - 0.05))]
+        margins, losses, reranking = self._margin_curve(middle, np.mean(needed <= middle))
+        counts = np.arange(1, group_ranks.max() + 2)
+        group_bytes = BUCKETS_A_GROUP * self.entry_bytes / 2
+        plans = {}
+        for threshold, price in zip(thresholds, prices, strict=True):
+            ranks = np.bincount(group_ranks[needed <= threshold], minlength=len(counts))
+            unopened = (ranks.sum() - ranks.cumsum()) / needed.size
+            groups = counts[np.argmin(counts * group_bytes + price * unopened)]
+            margin = margins[np.argmin(reranking + price * losses)]
+            # A fifth more groups cost little, and queries unlike these need them.
+            plans[Plan(threshold, int(1.2 * groups) + 1, margin)] = None
+        yield from plans
+        yield Plan(thresholds[-1] + 1, ALL, margins[-1])
+        yield Plan(1e9, ALL, 2 * margins[-1])
+
+    def _needs(self) -> tuple[np.ndarray, ...]:
+        """The threshold and the group rank at which each true neighbour is reached; then the
+        threshold and the size of each bucket on each query's route.
+        """
+        model, queries = self.scanner.model, self.paper.queries
+        assert model
+        width = min(model.buckets, FARTHEST)
+        routes, surprises = self.scanner.route(queries, width, Plan(probes=width), False, self.threads)
+        stored = buckets_holding(self.scanner, self.paper.rows)
+        groups, members = model.groups.entries()
+        group_of = np.zeros(model.buckets + 1, int)
+        group_of[members] = groups
+        table = model.router.group_costs
+        costs = model.space.project_queries(queries) @ tables.weights(table, model.space.width).T
+        group_ranks = (costs + tables.biases(table)).argsort(axis=1).argsort(axis=1)
+        needed, ranks = np.empty(self.paper.rows.shape), np.empty(self.paper.rows.shape, int)
+        for run in chunks(len(queries), model.buckets):
+            by_bucket = np.full((len(routes[run]), model.buckets + 1), np.inf, np.float32)
+            np.put_along_axis(by_bucket, routes[run], surprises[run], 1)
+            query = np.arange(len(by_bucket))[:, None, None]
+            reached = by_bucket[query, stored[run]]
+            first = np.take_along_axis(stored[run], reached.argmin(axis=2)[..., None], 2)
+            needed[run] = np.where(stored[run, :, 0] < 0, -np.inf, reached.min(axis=2))
+            ranks[run] = group_ranks[run][query, group_of[first]][..., 0]
+        return needed, ranks, surprises, model.router.sizes[routes]
+
+    def _margin_curve(self, threshold: float, reachable: float) -> tuple[np.ndarray, ...]:
+        """Margins, the recall that each loses, and the bytes that it reranks."""
+        paper = self.paper.part(max(20, 1000 // int(self.paper.k**0.5 / 2 + 1)), self.paper.k)
+        recalls, reranked = [], []
+        for margin in MARGINS:
+            marks, tally = paper.mark(self.scanner, Plan(threshold, ALL, margin), self.threads)
+            recalls.append(marks.mean())
+            reranked.append(tally.reranked / len(marks) * self.rerank_bytes)
+            level = len(recalls) > 3 and recalls[-1] - recalls[-2] < 0.0007
+            if level and recalls[-1] > reachable - 0.04:
+                break
+        tried = MARGINS[: len(recalls)]
+        losses = np.minimum.accumulate(max(recalls) - np.array(recalls))
+        losses += 0.001 / np.arange(1, len(tried) + 1)  # a larger sample would show more misses
+        fine = np.interp(np.arange(0, len(tried) - 0.9, 0.2), np.arange(len(tried)), tried)
+        curves = (np.exp(np.interp(fine, tried, np.log(np.add(y, 1e-9)))) for y in (losses, reranked))
+        return fine, *curves
+
+
+def calibrate(
+    scanner: NativeScanner,
+    papers: Iterable[Paper],
+    threads: int,
+    tuned: bool = False,
+    enough: float = 0.9993,
+) -> Calibration:
+    papers = list(papers)
+    rungs = [rung for paper in papers for rung in Ladder(scanner, paper, threads).rungs(enough)]
+    queries = max((len(paper.queries) for paper in papers), default=0)
+    return Calibration(np.array(rungs, np.float64).reshape(-1, len(COLUMNS)), queries, tuned)

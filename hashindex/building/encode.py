@@ -1,0 +1,135 @@
+"""Choosing a codebook, and turning lists of rows into blocks of codes."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from hashindex.model import Buckets, Codebook, Model
+from hashindex.rows import chunks, unit
+from hashindex.scan import blocks, tables
+from hashindex.space import squares
+from hashindex.storage.memory import allocate, own_copy
+from hashindex.threads import spread
+
+LONGEST_RUN = 12
+Scores = tuple[np.ndarray, np.ndarray, np.ndarray]  # targets, offsets, anchors
+
+
+def best_runs(weights: np.ndarray, most_parts: int) -> tuple[np.ndarray, np.ndarray]:
+    """The least coding error for each count of parts and of leading dimensions, and the length
+    of the last run there. Dimensions that matter more get shorter runs, and so more bits.
+    """
+    lengths = np.arange(1, LONGEST_RUN + 1)
+    # What 16 points leave of a Gaussian's variance: the rate-distortion bound, and a little more.
+    left = 2.0 ** (-8 / lengths) * (1 + 1.45 / lengths)
+    sums = np.concatenate([[0], np.cumsum(weights)])
+    starts = np.arange(len(sums)) - lengths[:, None]
+    costs = np.where(starts >= 0, (sums - sums[starts.clip(0)]) * (left / (1 - left))[:, None], 1e99)
+    errors = np.full((most_parts + 1, len(sums)), 1e99)
+    errors[0, 0] = 0
+    last = np.zeros(errors.shape, int)
+    for parts in range(1, most_parts + 1):
+        options = errors[parts - 1, starts.clip(0)] + costs
+        errors[parts], last[parts] = options.min(axis=0), lengths[options.argmin(axis=0)]
+    return errors, last
+
+
+def nearest_codewords(codebook: Codebook, targets: np.ndarray) -> np.ndarray:
+    codes = np.empty((len(targets), codebook.parts), np.uint8)
+    blocks.nearest_codewords(targets, np.array(codebook.bounds), own_copy(codebook.codewords), codes)
+    return codes
+
+
+def train_codebook(
+    residuals: np.ndarray, queries: np.ndarray, parts: int, rng: np.random.Generator
+) -> Codebook:
+    """`queries` are the directions in which queries leave the anchors of such residuals."""
+    residuals, width = unit(residuals), residuals.shape[1]
+    spread_ = (residuals**2).mean(axis=0)
+    last = best_runs(spread_ * (queries**2).mean(axis=0), parts)[1]
+    bounds = [width]
+    for part in range(parts, 0, -1):
+        bounds.insert(0, bounds[0] - last[part, bounds[0]])
+    seeds = 0.7 * residuals[rng.integers(len(residuals), size=16)].T
+    seeds += 0.1 * np.sqrt(spread_)[:, None] * rng.standard_normal((width, 16))
+    codebook = Codebook(np.array(bounds, np.int32), own_copy(seeds, np.float32))
+    for _ in range(10):
+        cells = (nearest_codewords(codebook, residuals)[:, codebook.owners] + 16 * np.arange(width)).ravel()
+        counts = np.bincount(cells, minlength=16 * width).reshape(width, 16)
+        sums = np.bincount(cells, residuals.ravel(), 16 * width).reshape(width, 16)
+        np.divide(sums, counts, out=codebook.codewords, where=counts > 0, casting="unsafe")
+    codebook.error = coding_error(codebook, residuals, queries)
+    return codebook
+
+
+def coding_error(codebook: Codebook, targets: np.ndarray, queries: np.ndarray) -> float:
+    """The deviation of coded scores from true ones, per unit of an entry's scale."""
+    targets = unit(targets[:1024])
+    codes = nearest_codewords(codebook, targets)
+    coded = codebook.codewords[np.arange(targets.shape[1]), codes[:, codebook.owners]]
+    errors = targets * np.einsum("ij,ij->i", targets, coded)[:, None] - coded
+    return float(np.sqrt(np.mean((errors @ queries[-256:].T) ** 2)))
+
+
+def make_blocks(
+    codebook: Codebook,
+    lists: np.ndarray,
+    members: np.ndarray,
+    list_count: int,
+    scores: Callable[[np.ndarray, np.ndarray], Scores],
+    threads: int = 1,
+) -> Buckets:
+    """Put each member in its list, with a code for the score that `scores(lists, members)` gives."""
+    order = np.argsort(lists, kind="stable")
+    lists, members = lists[order], members[order]
+    sizes = np.bincount(lists, minlength=list_count)
+    ends = np.cumsum((sizes + 15) // 16)
+    starts = ends - (sizes + 15) // 16
+    places = np.arange(len(lists)) + (16 * starts - (np.cumsum(sizes) - sizes))[lists]
+    buckets = Buckets(
+        own_copy(np.stack([starts, sizes], axis=1), np.int32),
+        allocate((16 * int(ends[-1]),), np.int32),
+        blocks.empty_blocks(int(ends[-1]), codebook.parts),
+    )
+    buckets.members[:] = -1
+    buckets.members[places] = members
+    owners, codewords = codebook.owners, np.array(codebook.codewords)
+
+    def write(run: slice) -> None:
+        targets, offsets, anchors = (
+            np.ascontiguousarray(x, np.float32) for x in scores(lists[run], members[run])
+        )
+        codes = nearest_codewords(codebook, targets)
+        blocks.write_entries(
+            buckets.blocks, places[run], codes, targets, offsets, anchors, owners, codewords
+        )
+
+    spread(write, chunks(len(lists), 2 * len(codewords)), threads)
+    return buckets
+
+
+def encode_rows(
+    model: Model, points: np.ndarray, rest: np.ndarray, stored: np.ndarray, threads: int = 1
+) -> Buckets:
+    """`stored` gives each row's buckets, then -1. A code holds what the bucket's centre lacks."""
+    centres, centre_squares = model.centres, tables.biases(model.router.centres)
+    offsets = squares(points) + rest
+
+    def scores(buckets: np.ndarray, rows: np.ndarray) -> Scores:
+        anchors = centres[buckets]
+        targets = anchors - points[rows]
+        if model.space.metric == "ip":
+            return targets, np.zeros(len(rows)), 0.5 * unit(anchors)
+        targets *= 2
+        return targets, offsets[rows] - centre_squares[buckets], anchors
+
+    rows, copies = np.nonzero(stored >= 0)
+    return make_blocks(model.codebook, stored[rows, copies], rows, model.buckets, scores, threads)
+
+
+def list_rows(keys: np.ndarray, rows: np.ndarray) -> Buckets:
+    """Buckets with no codes: each row under its key."""
+    order = np.argsort(keys, kind="stable")
+    distinct, starts, sizes = np.unique(keys[order], return_index=True, return_counts=True)
+    spans = own_copy(np.stack([starts, sizes], axis=1), np.int32)
+    return Buckets(spans, own_copy(rows[order], np.int32), keys=own_copy(distinct, np.int64))

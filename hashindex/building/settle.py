@@ -1,0 +1,82 @@
+"""From the hasher's regions to buckets: cut the large ones, then move rows to the nearest mean."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hashindex.building.assemble import Linear, assemble, group_buckets, router_of
+from hashindex.building.encode import train_codebook
+from hashindex.building.means import cut, means
+from hashindex.model import Codebook
+from hashindex.scan.native import Plan
+from hashindex.space import Space
+
+PASSES = 5
+SAMPLE_A_BUCKET = 40
+
+
+@dataclass
+class Settler:
+    space: Space
+    parts: int
+    rng: np.random.Generator
+    threads: int
+    codebook: Codebook | None = None
+
+    def nearest(self, points: np.ndarray, centres: np.ndarray, strays: np.ndarray) -> np.ndarray:
+        """By the kernel's own two-level search, which grows slowly with the number of centres."""
+        self.codebook = self.codebook or train_codebook(strays, strays, self.parts, self.rng)
+        groups = group_buckets(centres, "l2", self.rng)
+        costs, sizes = Linear.by_distance(centres, "l2"), np.ones(len(centres))
+        model = assemble(self.space, self.codebook, centres, groups, costs, sizes, strays, False)
+        plan = Plan(probes=1, groups=6 + int(groups.max() ** 0.6))
+        return router_of(model).route(points, 1, plan, True, self.threads)[0][:, 0].clip(0)
+
+    def recentre(self, points: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The means of the labels in use, and some points' offsets from theirs."""
+        centres, sizes = means(points, labels, int(labels.max()) + 1)
+        some = self.rng.integers(len(points), size=2048)
+        return centres[sizes > 0], points[some] - centres[labels[some]]
+
+    def even_out(self, points: np.ndarray, labels: np.ndarray, buckets: int) -> np.ndarray:
+        """Cut the largest classes into pieces, until there are about `buckets`."""
+        sizes = np.bincount(labels)
+        low, high = 1.0, float(len(points))
+        for _ in range(30):
+            size = (low * high) ** 0.5
+            pieces = np.where(sizes > 0, np.maximum(sizes // size, 1), 0).astype(int)
+            low, high = (size, high) if pieces.sum() > buckets else (low, size)
+        order, ends, unused = np.argsort(labels), np.cumsum(sizes), len(sizes)
+        labels = labels.copy()
+        for label in np.flatnonzero(pieces > 1):
+            rows = order[ends[label] - sizes[label] : ends[label]]
+            labels[rows] = unused + cut(points[rows], pieces[label], self.rng)
+            unused += pieces[label]
+        return labels
+
+    def settle(
+        self, points: np.ndarray, trainable: np.ndarray, regions: np.ndarray, buckets: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The centres, learned from `trainable` rows alone, and every row's nearest."""
+        chosen = self.rng.permutation(trainable)[: SAMPLE_A_BUCKET * buckets]
+        chosen = chosen[np.argsort(regions[chosen], kind="stable")]  # neighbours share the cache
+        sample = points[chosen]
+        _, labels, sizes = np.unique(regions[chosen], return_inverse=True, return_counts=True)
+        # Of very many small regions, the largest start the buckets.
+        kept = np.isin(labels, np.argsort(-sizes, kind="stable")[: max(1, buckets // 2)])
+        centres, strays = self.recentre(sample[kept], labels[kept])
+        for turn in range(PASSES):
+            labels = self.nearest(sample, centres, strays)
+            if 0 < turn < PASSES - 1:
+                labels[np.bincount(labels)[labels] < len(sample) / buckets / 6] = -1
+                keep = labels >= 0
+                centres, strays = self.recentre(
+                    sample[keep], self.even_out(sample[keep], labels[keep], buckets)
+                )
+            else:
+                centres, strays = self.recentre(sample, labels)
+        order = np.argsort(regions, kind="stable")
+        home = np.empty(len(points), np.int64)
+        for rows in np.array_split(order, 1 + len(order) // 200_000):
+            home[rows] = self.nearest(points[rows], centres, strays)
+        return centres, home

@@ -1,0 +1,71 @@
+"""What each amount of effort was measured to deliver, and the plan that a recall needs."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from hashindex.scan.native import ALL, Plan
+from hashindex.storage.part import Part, require, require_array
+
+COLUMNS = K, PROMISED, MEASURED, THRESHOLD, GROUPS, MARGIN, PROBES, SCANNED, COST = range(9)
+
+
+def _nines(recall: np.ndarray | float) -> np.ndarray:
+    """Effort is close to linear in this."""
+    return -np.log(1 - np.minimum(recall, 1 - 1e-9))
+
+
+@dataclass(eq=False)
+class Calibration(Part):
+    """A row of `rungs` is a plan for one k, in order of effort. It promises a recall a safe
+    margin below the one measured, and its cost is counted in rows of exact search.
+    """
+
+    rungs: np.ndarray
+    queries: int
+    """How many queries it was measured on."""
+    tuned: bool
+    """Whether they were the user's, or stored rows."""
+
+    def effort(self, k: int, recall: float) -> np.ndarray | None:
+        """A rung made to measure, or None if only exact search keeps the promise."""
+        ks = np.unique(self.rungs[:, K])
+        if not len(ks):
+            return None
+        above = ks[min(np.searchsorted(ks, k), len(ks) - 1)]
+        below = ks[max(np.searchsorted(ks, k, "right") - 1, 0)]
+        low, high = self._at(below, recall), self._at(above, recall)
+        if high is None and k < ks[-1] and k == above:  # nearer neighbours are the easier to find
+            return self.effort(int(ks[ks > k][0]), recall)
+        if high is None or (k > above and high[PROBES]):
+            return None
+        if k > above:  # nothing is known of routing this far out, so probe everything
+            high[[K, THRESHOLD, GROUPS, COST]] = k, 1e9, ALL, high[COST] * k / above
+        if low is None or below == above:
+            return high
+        between = low + (high - low) * math.log(k / below) / math.log(above / below)
+        between[K] = k
+        return between
+
+    def _at(self, k: float, recall: float) -> np.ndarray | None:
+        rungs = self.rungs[self.rungs[:, K] == k]
+        promised = np.maximum.accumulate(rungs[:, PROMISED])
+        step = int(np.searchsorted(promised, recall))
+        if step == len(rungs):
+            return None
+        if step == 0:
+            return rungs[0].copy()
+        low, high = _nines(promised[step - 1 : step + 1])
+        return rungs[step - 1] + (rungs[step] - rungs[step - 1]) * (_nines(recall) - low) / (high - low)
+
+    def check(self) -> None:
+        require_array(self.rungs, "calibrations", np.float64, None, len(COLUMNS))
+        counts = self.rungs[:, [K, GROUPS, PROBES]]
+        sound = np.isfinite(self.rungs).all() and (counts >= (1, 1, 0)).all()
+        require(sound and (counts <= ALL).all(), "the calibration holds impossible settings")
+
+
+def plan_of(rung: np.ndarray) -> Plan:
+    groups, probes = (math.ceil(rung[column] - 1e-9) for column in (GROUPS, PROBES))
+    return Plan(float(rung[THRESHOLD]), groups, float(rung[MARGIN]), probes, round(rung[K]))

@@ -1,0 +1,143 @@
+"""What learned routing has learned, in the form that the kernels read."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hashindex.scan import blocks, records, tables
+from hashindex.space import Space
+from hashindex.storage.part import Part, require, require_array, require_spans
+
+
+@dataclass(eq=False)
+class Codebook(Part):
+    """Sixteen codewords for each run of dimensions between two `bounds`."""
+
+    bounds: np.ndarray
+    codewords: np.ndarray
+    error: float = 0.0
+    """The deviation of a coded score, per unit of scale and of the query's distance."""
+
+    @property
+    def parts(self) -> int:
+        return len(self.bounds) - 1
+
+    @property
+    def owners(self) -> np.ndarray:
+        return np.repeat(np.arange(self.parts), np.diff(self.bounds))
+
+    def check(self, width: int) -> None:
+        require_array(self.bounds, "code bounds", np.int32, None)
+        require_array(self.codewords, "codewords", np.float32, width, 16)
+        require(0 < self.parts <= width and self.parts % 8 == 0, "the codes have the wrong size")
+        ends_fit = self.bounds[0] == 0 and self.bounds[-1] == width
+        in_order = (self.bounds[1:] >= self.bounds[:-1]).all()
+        require(ends_fit and in_order, "the code bounds are out of order")
+
+
+@dataclass(eq=False)
+class Buckets(Part):
+    """The rows in each bucket: list i is `spans[i, 1]` of `members`, from `spans[i, 0]`.
+
+    With `blocks`, list i is bucket i, and starts are counted in blocks. Otherwise the buckets are
+    too small for blocks: only those with rows are listed, under sorted `keys`, with no padding.
+    """
+
+    spans: np.ndarray
+    members: np.ndarray
+    blocks: np.ndarray | None = None
+    keys: np.ndarray | None = None
+
+    def entries(self) -> tuple[np.ndarray, np.ndarray]:
+        """The bucket and the row of every entry."""
+        starts, sizes = self.spans.T.astype(np.int64)
+        lists = np.repeat(np.arange(len(sizes)), sizes)
+        shifts = starts * (1 if self.blocks is None else 16) - (np.cumsum(sizes) - sizes)
+        rows = self.members[np.arange(len(lists)) + shifts[lists]]
+        return lists if self.keys is None else self.keys[lists], rows
+
+    def check(self, lists: int, parts: int) -> None:
+        require_array(self.members, "bucket members", np.int32, None)
+        if self.blocks is None:
+            require_array(self.keys, "bucket keys", np.int64, len(self.spans))
+            require_spans(self.spans, "bucket offsets", len(self.spans), 1, len(self.members))
+        else:
+            require(self.keys is None and parts, "there are codes but no model")
+            require_array(self.blocks, "codes", np.uint8, None, blocks.block_bytes(parts))
+            require(len(self.members) == 16 * len(self.blocks), "codes and members differ in count")
+            require_spans(self.spans, "bucket offsets", lists, 16, len(self.members))
+
+
+@dataclass(eq=False)
+class Router(Part):
+    """Tables over the projected query. `centres` gives |centre|^2 - 2 centre . query for each
+    bucket, or under inner product minus the product; `costs` and `group_costs` are the router's
+    two levels; `sizes` is the price of scanning each bucket, in rows.
+    """
+
+    centres: np.ndarray
+    costs: np.ndarray
+    group_costs: np.ndarray
+    sizes: np.ndarray
+    error: float
+
+    def check(self, width: int) -> None:
+        size = tables.row_bytes(width)
+        require_array(self.sizes, "bucket sizes", np.float32, None)
+        require_array(self.centres, "centres", np.int8, len(self.sizes), size)
+        require_array(self.costs, "router weights", np.int8, len(self.sizes), size)
+        require_array(self.group_costs, "group weights", np.int8, None, size)
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """`groups` lists the buckets of each group, with codes of their router weights."""
+
+    space: Space
+    codebook: Codebook
+    router: Router
+    groups: Buckets
+
+    @property
+    def buckets(self) -> int:
+        return len(self.router.sizes)
+
+    @property
+    def centres(self) -> np.ndarray:
+        factor = -1 if self.space.metric == "ip" else -2
+        return tables.weights(self.router.centres, self.space.width) / factor
+
+    def record(self) -> np.ndarray:
+        space, codebook, router = self.space, self.codebook, self.router
+        return records.fill(
+            records.MODEL,
+            width=space.width,
+            unit=space.unit,
+            mean=space.mean,
+            projection=space.projection,
+            projection_bytes=space.projection.shape[1],
+            parts=codebook.parts,
+            bounds=codebook.bounds,
+            codewords=codebook.codewords,
+            code_error=codebook.error,
+            row_bytes=router.costs.shape[1],
+            buckets=self.buckets,
+            centres=router.centres,
+            router=router.costs,
+            router_error=router.error,
+            sizes=router.sizes,
+            groups=len(router.group_costs),
+            group_router=router.group_costs,
+            spans=self.groups.spans,
+            members=self.groups.members,
+            blocks=self.groups.blocks,
+        )
+
+    def check(self, dim: int, metric: str) -> None:
+        self.space.check(dim, metric)
+        self.codebook.check(self.space.width)
+        self.router.check(self.space.width)
+        groups = len(self.router.group_costs)
+        require(self.groups.blocks is not None, "the router has no codes")
+        require(0 < groups <= self.buckets, "the router has the wrong number of groups")
+        self.groups.check(groups, self.codebook.parts)

@@ -1,0 +1,1 @@
+"""Searching: vector operations, the kernels built on them, and the two scanners."""

@@ -1,0 +1,196 @@
+"""The one compiled call that answers a batch of queries."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numba
+
+from hashindex.scan.candidates import forget, from_codes, from_given, from_list
+from hashindex.scan.compiling import inner, jit
+from hashindex.scan.distances import take_query
+from hashindex.scan.records import (
+    BIG,
+    EXACT,
+    ROUTE_PROJECTED,
+    SEARCH,
+    SEGMENT_BYTES,
+    WORST,
+    as_job,
+    as_model,
+    as_segment,
+    as_work,
+)
+from hashindex.scan.rerank import note_rivals, rerank, trim
+from hashindex.scan.route import project, report, route, tick
+from hashindex.scan.select import key_score
+from hashindex.scan.simd import append_lanes, array_data, f32, i32, i64, u8, ticks
+
+CHUNK_BYTES = 400_000  # exact search takes all its queries past this much data at a time
+
+
+@inner
+def start(job: Any, work: Any, query: int) -> None:
+    work.found = work.settled = work.rival_count = work.excluded_count = 0
+    work.bound = work.estimate_bound = BIG
+    if job.excluded_starts:
+        starts = i64(job.excluded_starts)
+        work.excluded = job.excluded + 8 * starts[query]
+        work.excluded_count = starts[query + 1] - starts[query]
+
+
+@inner
+def list_admitted(work: Any, segment: Any, begin: int, end: int) -> int:
+    """Put the admitted rows from `begin`, a multiple of 16, to `end` in work.rows."""
+    count, bits = 0, u8(segment.admitted)
+    for row in range(begin, end, 16):
+        mask = (1 << min(end - row, 16)) - 1
+        if segment.admitted:
+            mask &= bits[row >> 3] + 256 * bits[(row >> 3) + 1]
+        count += append_lanes(work.rows + 4 * count, mask, row)
+    return count
+
+
+@inner
+def search(job: Any, work: Any, query: int, probes: int) -> None:
+    given = job.given + 8 * query * job.given_count
+    for number in range(job.segment_count):
+        segment = as_segment(job.segments + number * SEGMENT_BYTES)
+        work.kept = work.dropped = 0
+        if segment.spans == 0:
+            work.scanned += segment.rows
+            rerank(job, work, segment, list_admitted(work, segment, 0, segment.rows), True)
+            continue
+        if segment.keys:
+            for i in range(probes if job.model else job.given_count):
+                from_list(work, segment, i32(work.probed)[i] if job.model else i64(given)[i])
+            work.scanned += work.kept + work.dropped
+        elif job.given:
+            from_given(work, segment, given, job.given_count)
+        else:
+            from_codes(job, work, as_model(job.model), segment, probes)
+        forget(work)
+        tick(work, 4)
+        rerank(job, work, segment, work.kept, False)
+        tick(work, 6)
+        if work.dropped:
+            note_rivals(job, work, segment, work.dropped)
+
+
+@inner
+def write_result(job: Any, work: Any, ids: int, distances: int) -> bool:
+    """False, with NaN for the first distance, if the query must be asked again more widely."""
+    trim(job, work)
+    rank = job.k
+    for i in range(work.rival_count):
+        rank += i32(work.weights)[i] * (f32(work.rivals)[i] < work.bound)
+    for i in range(job.k):
+        if i >= work.found:
+            i64(ids)[i], f32(distances)[i] = -1, math.inf
+            continue
+        key = i64(work.top)[i]
+        row, at = key & 0xFFFFFFFF, job.segments
+        f32(distances)[i] = key_score(key)
+        if not job.numbered:
+            while not 0 <= row - as_segment(at).first < as_segment(at).rows:
+                at += SEGMENT_BYTES
+            segment = as_segment(at)
+            row -= segment.first
+            row = i64(segment.ids)[row] if segment.ids else segment.first_id + row
+        i64(ids)[i] = row
+    if work.found < job.k or (rank > job.depth and job.mode == SEARCH):
+        f32(distances)[0] = math.nan
+        return False
+    return True
+
+
+@inner
+def exact_round(job: Any, work: Any, queries: int, count: int, keys: int, segment: Any, rows: int) -> int:
+    """Take every query past the rows in work.rows. Each keeps its best keys so far in `keys`."""
+    for query in range(count):
+        if not take_query(job, work, queries + 4 * job.dim * query):
+            return -1 - query
+        resume(job, work, query, keys)
+        rerank(job, work, segment, rows, True)
+        trim(job, work)
+        for i in range(work.found):
+            i64(keys)[query * job.k + i] = i64(work.top)[i]
+    return 0
+
+
+@inner
+def resume(job: Any, work: Any, query: int, keys: int) -> None:
+    start(job, work, query)
+    for i in range(job.k):
+        i64(work.top)[i] = i64(keys)[query * job.k + i]
+        work.found += i64(work.top)[i] != WORST
+    work.settled = work.found
+    trim(job, work)
+
+
+@inner
+def exact(job: Any, work: Any, queries: int, count: int, keys: int) -> int:
+    for i in range(count * job.k):
+        i64(keys)[i] = WORST
+    for number in range(job.segment_count):
+        segment = as_segment(job.segments + number * SEGMENT_BYTES)
+        size = segment.sketch_bytes if segment.sketch else segment.row_bytes
+        chunk = (max(CHUNK_BYTES // size, 4 * job.k) + 15) & ~15
+        for begin in range(0, segment.rows, chunk):
+            rows = list_admitted(work, segment, begin, min(begin + chunk, segment.rows))
+            work.scanned += rows * count
+            bad = exact_round(job, work, queries, count, keys, segment, rows) if rows else 0
+            if bad:
+                return bad
+    return 0
+
+
+def _run(job_address: int, work_address: int, queries: int, count: int, ids: int, out: int) -> int:
+    """Answer `count` queries. The three arrays are C-ordered and given by their `id`.
+
+    Returns the number that must be asked again, or -1 less the position of one with a bad value.
+    """
+    job, work = as_job(job_address), as_work(work_address)
+    queries, ids, out = array_data(queries), array_data(ids), array_data(out)
+    model, unanswered = as_model(job.model), 0
+    bad = exact(job, work, queries, count, ids) if job.mode == EXACT else 0
+    if bad:
+        return bad
+    for query in range(count):
+        probes = 0
+        work.last = ticks()
+        if job.mode == EXACT:
+            resume(job, work, query, ids)
+        else:
+            start(job, work, query)
+            if job.mode == ROUTE_PROJECTED:
+                for j in range(model.width):
+                    f32(work.projected)[j] = f32(queries)[query * model.width + j]
+            elif not take_query(job, work, queries + 4 * job.dim * query):
+                return -1 - query
+            elif job.model:
+                project(job, work, model)
+            tick(work, 0)
+            if job.model:
+                probes = route(job, work, model)
+                work.probed_count += probes
+            tick(work, 2)
+        row_ids, row_out = ids + 8 * job.k * query, out + 4 * job.k * query
+        if job.mode == SEARCH:
+            search(job, work, query, probes)
+        if job.mode in (SEARCH, EXACT):
+            unanswered += not write_result(job, work, row_ids, row_out)
+            tick(work, 7)
+        else:
+            report(work, probes, job.k, row_ids, row_out)
+    return unanswered
+
+
+@functools.cache
+def compiled() -> Callable[..., int]:
+    """`_run` as machine code, called with no dispatch on the types of its arguments."""
+    return _dispatcher.compile((numba.int64,) * 6)
+
+
+_dispatcher = jit(_run, _nrt=False)

@@ -1,0 +1,194 @@
+"""The native scanner: hands segments, a plan and queries to the kernel."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hashindex.hashing import Hashing, region_keys
+from hashindex.inputs import bad_value
+from hashindex.metrics import METRICS
+from hashindex.model import Model
+from hashindex.scan import records
+from hashindex.scan.kernel import compiled
+from hashindex.scan.work import Pool
+from hashindex.segment import Segment
+from hashindex.threads import spread
+
+ALL = 2**31
+QUERIES_A_THREAD = 64  # fewer than this do not pay for starting one
+
+
+class Plan(NamedTuple):
+    """How hard to search. `probes`, unless 0, stands in for `threshold`."""
+
+    threshold: float = 0.0
+    groups: int = ALL
+    margin: float = 2.0
+    probes: int = 0
+    depth: int = 1
+
+
+@dataclass
+class Admission:
+    """Which rows may be returned: a bitmap a segment, and a sorted list of exceptions a query."""
+
+    bitmaps: Sequence[np.ndarray] | None = None
+    excluded: np.ndarray | None = None
+    starts: np.ndarray | None = None
+    hide: bool = False
+
+    def of_queries(self, chosen: np.ndarray) -> "Admission":
+        if self.starts is None or self.excluded is None:
+            return self
+        lists = [self.excluded[self.starts[i] : self.starts[i + 1]] for i in chosen]
+        starts = np.cumsum([0, *map(len, lists)])
+        return Admission(self.bitmaps, np.concatenate(lists), starts, self.hide)
+
+
+@dataclass
+class Tally:
+    """What searches have cost."""
+
+    runs: list[tuple[int, int]] = field(default_factory=list)
+
+    @property
+    def scanned(self) -> int:
+        return sum(scanned for scanned, _ in self.runs)
+
+    @property
+    def reranked(self) -> int:
+        return sum(reranked for _, reranked in self.runs)
+
+
+class NativeScanner:
+    name = "native"
+
+    def __init__(
+        self,
+        dim: int,
+        metric: str,
+        segments: Sequence[Segment],
+        model: Model | None = None,
+        hashing: Hashing | None = None,
+    ) -> None:
+        """Routes by the model if there is one, and otherwise by the hasher's regions."""
+        self.dim, self.metric, self.segments = dim, metric, segments
+        self.model, self.hashing = model, hashing
+        self.firsts = np.cumsum([0, *(segment.rows.count for segment in segments)])
+        self._records = np.frombuffer(
+            bytearray().join(segment.record.data for segment in segments), records.SEGMENT
+        )
+        self._records["first"] = self.firsts[:-1]
+        self._model = model and model.record()
+        lists = [s.buckets for s in segments if s.buckets] + ([model.groups] if model else [])
+        coded = [len(some.members) for some in lists if some.blocks is not None]
+        entries = max([int(self.firsts[-1]), model.buckets if model else 0, *coded])
+        self.pool = Pool(dim, entries, len(model.groups.spans) if model else 0)
+
+    def job(self, k: int, plan: Plan | None, numbered: bool, **fields: Any) -> np.ndarray:
+        """No plan means exact search. With `numbered`, results are row numbers, not ids."""
+        settings = (plan or Plan())._asdict() | {
+            "mode": records.SEARCH if plan else records.EXACT,
+            "metric": METRICS.index(self.metric),
+            "dim": self.dim,
+            "k": k,
+            "depth": max(k, plan.depth if plan else 0),
+            "segments": self._records,
+            "segment_count": len(self._records),
+            "model": self._model,
+            "numbered": numbered,
+        }
+        return records.fill(records.JOB, **(settings | fields))
+
+    def given(self, queries: np.ndarray, k: int, plan: Plan) -> np.ndarray | None:
+        """What is worked out for the kernel beforehand: here, the regions to probe."""
+        if self.model or not self.hashing:
+            return None
+        keys = region_keys(self.hashing.probe(queries, plan.probes))
+        return np.ascontiguousarray(keys.reshape(len(queries), -1))
+
+    @property
+    def needs_nothing_given(self) -> bool:
+        return self.model is not None
+
+    def search(
+        self,
+        queries: np.ndarray,
+        k: int,
+        plan: Plan | None,
+        admission: Admission | None = None,
+        *,
+        numbered: bool = True,
+        threads: int = 1,
+        tally: Tally | None = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A query whose plan proved too narrow has NaN as its first distance."""
+        admission, segments = admission or Admission(), self._records
+        if admission.bitmaps is not None:
+            segments = segments.copy()
+            segments["admitted"] = [records.address(bits) for bits in admission.bitmaps]
+        ids, distances = np.empty((len(queries), k), np.int64), np.empty((len(queries), k), "f4")
+
+        def search_run(run: slice) -> None:
+            given = plan and self.given(queries[run], k, plan)
+            job = self.job(
+                k,
+                plan,
+                numbered,
+                segments=segments,
+                given=given,
+                given_count=0 if given is None else given.shape[1],
+                excluded=admission.excluded,
+                excluded_starts=None if admission.starts is None else admission.starts[run],
+                hide=admission.hide,
+            )
+            self._run(job, queries, run, ids, distances, tally)
+
+        # Ctrl-C is heard between runs, and what is given is held for one run only.
+        longest = 4096 if plan and self.needs_nothing_given else 256
+        spread(search_run, self._runs(len(queries), threads, longest), threads)
+        return ids, distances
+
+    def route(
+        self, queries: np.ndarray, width: int, plan: Plan, projected: bool, threads: int = 1
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Up to `width` buckets a query, best first, and the threshold that admits each."""
+        mode = records.ROUTE_PROJECTED if projected else records.ROUTE
+        job = self.job(width, plan, True, mode=mode, depth=plan.depth)
+        buckets = np.empty((len(queries), width), np.int64)
+        surprises = np.empty((len(queries), width), np.float32)
+        runs = self._runs(len(queries), threads, 8192)
+        spread(lambda run: self._run(job, queries, run, buckets, surprises, None), runs, threads)
+        return buckets, surprises
+
+    @staticmethod
+    def _runs(count: int, threads: int, longest: int) -> list[slice]:
+        even = count if threads == 1 else max(math.ceil(count / threads / 4), QUERIES_A_THREAD)
+        step = max(1, min(even, longest))
+        return [slice(start, start + step) for start in range(0, count, step)]
+
+    def _run(
+        self,
+        job: np.ndarray,
+        queries: np.ndarray,
+        run: slice,
+        ids: np.ndarray,
+        distances: np.ndarray,
+        tally: Tally | None,
+    ) -> None:
+        some, some_ids, some_distances = queries[run], ids[run], distances[run]
+        assert some.dtype == np.float32 and some.flags.c_contiguous
+        work = self.pool.borrow()
+        if tally:
+            work.state["scanned"] = work.state["reranked"] = 0
+        status = compiled()(
+            records.address(job), work.address, id(some), len(some), id(some_ids), id(some_distances)
+        )
+        if tally:
+            tally.runs.append((work.state["scanned"].item(), work.state["reranked"].item()))
+        self.pool.idle.append(work)
+        if status < 0:
+            raise bad_value("query", run.start - 1 - status, some[-1 - status])

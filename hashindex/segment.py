@@ -1,0 +1,61 @@
+"""A run of rows, in the order that they were added, and all that is known about them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from hashindex.ids import Ids
+from hashindex.model import Buckets
+from hashindex.rows import Rows
+from hashindex.scan import records
+from hashindex.storage.part import Part
+
+
+@dataclass(eq=False)
+class Column(Part):
+    values: np.ndarray
+
+
+def pack(mask: np.ndarray) -> np.ndarray:
+    """One bit a row, in whole 16-bit words."""
+    bits = np.zeros((len(mask) + 15) // 16 * 2, np.uint8)
+    bits[: (len(mask) + 7) // 8] = np.packbits(mask, bitorder="little")
+    return bits
+
+
+def is_set(bits: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    return (bits[rows >> 3] >> (rows & 7) & 1).astype(bool)
+
+
+def count_set(bits: np.ndarray) -> int:
+    return int(np.bitwise_count(bits).sum())
+
+
+@dataclass(frozen=True, eq=False)
+class Segment:
+    """Without `buckets` it is searched whole. `live` has a bit a row, once any is removed."""
+
+    rows: Rows
+    ids: Ids
+    labels: Column | None = None
+    codes: Column | None = None
+    buckets: Buckets | None = None
+    live: Column | None = None
+
+    @cached_property
+    def size(self) -> int:
+        return self.rows.count if self.live is None else count_set(self.live.values)
+
+    def live_rows(self) -> np.ndarray:
+        if self.live is None:
+            return np.arange(self.rows.count)
+        bits = np.unpackbits(self.live.values, count=self.rows.count, bitorder="little")
+        return np.flatnonzero(bits)
+
+    @cached_property
+    def record(self) -> np.ndarray:
+        fields = self.rows.fields() | {"ids": self.ids.values, "first_id": self.ids.first}
+        if self.buckets:
+            fields |= self.buckets.state()[1] | {"lists": len(self.buckets.spans)}
+        return records.fill(records.SEGMENT, admitted=self.live and self.live.values, **fields)
