@@ -135,6 +135,22 @@ def test_a_seed_fixes_the_fit_and_touches_nothing_else(case):
     assert before[2] == torch.get_num_threads()
 
 
+def test_a_callers_float64_default_is_survived_and_kept():
+    expected = fit("semi").transform(ROWS)
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert np.array_equal(fit("semi").transform(ROWS), expected)
+        assert torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_more_classes_than_a_batch_has_rows():
+    labels = 100 * LABELS + np.arange(600) % 100
+    hasher = HNN(4, hidden=(), batch_size=64, steps=40).fit(ROWS, labels)
+    assert purity(hasher.transform(ROWS)[:, 0], LABELS) > 0.9
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("case", CASES)
 def test_degenerate_data_gives_finite_models(case):

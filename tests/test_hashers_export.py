@@ -101,6 +101,13 @@ def test_other_layers_are_refused_before_training(module, cause):
             hasher.fit(ROWS, np.arange(20) % 2)
 
 
+def test_built_in_networks_are_saved_without_tracing(monkeypatch):
+    # Tracing patches torch's modules for every thread of the caller's program.
+    monkeypatch.delattr(torch.fx.Tracer, "trace")
+    for hasher in (HNN(3, hidden=4, steps=1), Tree(3)):
+        assert hasher.fit(ROWS).transform(ROWS).shape == (20, 1)
+
+
 @pytest.mark.parametrize("dim", [1, 7, 256, 5000])
 def test_products_of_rounded_rows_are_exact(dim):
     rows = np.random.default_rng(0).uniform(0.9, 1, (2, dim)).astype(np.float32) * [[1e9], [1e-3]]

@@ -4,7 +4,7 @@ Candidates train on the first 50,000 training images and are compared on the oth
 best is trained again on all 60,000, and only that one sees the test images.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -17,11 +17,23 @@ from torch.nn.functional import affine_grid, grid_sample
 from datasets.recipes import read_idx
 from hashindex.hashers import Tree
 from hashindex.plots import plot_tree
+from hashindex.training.device import seeded
 from hashindex.training.layers import perceptron
 from hashindex.training.nets import resnet20, small_cnn
 
 SHAPE = (1, 28, 28)
 VALIDATION = 10_000
+
+
+@dataclass
+class Recipe:
+    tree: Tree
+    copies: int = 0
+    """Distorted copies of each image to train on. Unlike `augment`, these reach the splits too."""
+
+    def single(self, **leaf: object) -> "Recipe":
+        """The same training, for one net with no splits."""
+        return Recipe(replace(self.tree, depth=0, **leaf), self.copies)
 
 
 class Digits:
@@ -35,20 +47,25 @@ class Digits:
             for part in ("train", "t10k")
         )
 
-    def fit(self, tree: Tree, rows: int | None = None) -> Tree:
-        return replace(tree).fit(self.images[:rows], self.labels[:rows], device=self.device)
+    def fit(self, recipe: Recipe, rows: int | None = None) -> Tree:
+        images, labels = self.images[:rows], self.labels[:rows]
+        with seeded(0, torch.device("cpu")):
+            squares = torch.from_numpy(images).view(-1, *SHAPE)
+            copies = [distort(squares, 0.06).flatten(1).numpy() for _ in range(recipe.copies)]
+        images, labels = np.vstack([images, *copies]), np.tile(labels, 1 + recipe.copies)
+        return replace(recipe.tree).fit(images, labels, device=self.device)
 
-    def choose(self, candidates: dict[str, Tree]) -> Tree:
+    def choose(self, candidates: dict[str, Recipe]) -> Recipe:
         errors = {}
-        for name, tree in candidates.items():
-            fitted = self.fit(tree, -VALIDATION)
-            errors[name] = error(fitted, self.images[-VALIDATION:], self.labels[-VALIDATION:])
+        for name, recipe in candidates.items():
+            tree = self.fit(recipe, -VALIDATION)
+            errors[name] = error(tree, self.images[-VALIDATION:], self.labels[-VALIDATION:])
             print(f"validation: {name}: {errors[name]:.2%}", flush=True)
         return candidates[min(errors, key=errors.__getitem__)]
 
-    def test(self, name: str, tree: Tree, leaf_parameters: int, rows: int | None = None) -> int:
+    def test(self, name: str, recipe: Recipe, leaf_parameters: int, rows: int | None = None) -> int:
         """Print the name, test error, parameters, FLOPs and leaf shares. Gives the parameters."""
-        tree = self.fit(tree, rows)
+        tree = self.fit(recipe, rows)
         branches = tree.branches
         weights = np.count_nonzero(branches.weight, axis=(1, 2))
         parameters = int(weights.sum()) + branches.splits + len(tree.leaves) * leaf_parameters
@@ -87,21 +104,13 @@ def size(module: torch.nn.Module) -> int:
 
 
 def linear_leaves(digits: Digits) -> None:
-    base = Tree(depth=4, input_shape=SHAPE, shared_epochs=3, epochs=10, passes=2)
-    tree = digits.choose(
-        {
-            f"rate {rate}, distortion {amount}": replace(
-                base,
-                learning_rate=rate,
-                augment=partial(distort, amount=amount) if amount else None,
-            )
-            for rate, amount in [(0.0003, 0), (0.0005, 0.04), (0.001, 0.07)]
-        }
-    )
-    parameters = digits.test("linear leaves", tree, size(perceptron([784, 10])))
-    digits.test("one linear net", replace(tree, depth=0), size(perceptron([784, 10])))
+    plain = Tree(depth=4, learning_rate=0.0003, shared_epochs=3, epochs=10, passes=2)
+    brief = replace(plain, learning_rate=0.0006, shared_epochs=1, epochs=4, batch_size=256)
+    best = digits.choose({"the images alone": Recipe(plain), "two copies": Recipe(brief, 2)})
+    parameters = digits.test("linear leaves", best, size(perceptron([784, 10])))
+    digits.test("one linear net", best.single(), size(perceptron([784, 10])))
     hidden = round(parameters / (784 + 1 + 10))
-    single = replace(tree, depth=0, leaf="mlp", hidden=hidden)
+    single = best.single(leaf="mlp", hidden=hidden)
     digits.test(f"one MLP, {hidden} hidden units", single, size(perceptron([784, hidden, 10])))
 
 
@@ -116,10 +125,12 @@ def cnn_leaves(digits: Digits) -> None:
         split_steps=100,
         sparsity=0.1,
     )
-    tree = digits.choose({f"{n} shared epochs": replace(base, shared_epochs=n) for n in (20, 45)})
-    digits.test("CNN leaves", tree, size(small_cnn(SHAPE, 10)))
+    best = digits.choose(
+        {f"{n} shared epochs": Recipe(replace(base, shared_epochs=n)) for n in (20, 45)}
+    )
+    digits.test("CNN leaves", best, size(small_cnn(SHAPE, 10)))
     wide = partial(small_cnn, channels=(16, 28, 28, 28))
-    digits.test("one wider CNN", replace(tree, depth=0, leaf=wide), size(wide(SHAPE, 10)))
+    digits.test("one wider CNN", best.single(leaf=wide), size(wide(SHAPE, 10)))
 
 
 def resnet_leaves(digits: Digits) -> None:
@@ -134,7 +145,7 @@ def resnet_leaves(digits: Digits) -> None:
         batch_size=32,
         learning_rate=0.001,
     )
-    digits.test("ResNet-20 leaves, 2,000 images", tree, size(resnet20(SHAPE, 10)), 2000)
+    digits.test("ResNet-20 leaves, 2,000 images", Recipe(tree), size(resnet20(SHAPE, 10)), 2000)
 
 
 EXPERIMENTS = {"linear": linear_leaves, "cnn": cnn_leaves, "resnet20": resnet_leaves}

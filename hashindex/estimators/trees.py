@@ -47,7 +47,7 @@ class NeuralTreeClassifier(HasherClassifier):
     The parameters are those of `hashindex.hashers.Tree`.
     """
 
-    depth: int = 2
+    depth: int | None = None
     _: KW_ONLY
     max_leaves: int | None = None
     leaf: Any = "linear"

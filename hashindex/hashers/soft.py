@@ -79,6 +79,6 @@ class SoftHasher(Hasher):
         elif (labels := checks.as_labels(labels, len(rows))) is not None:
             # With only as many regions as classes, two classes often end up sharing one.
             classes = len(np.unique(labels[labels >= 0]))
-            bits = min(self.most_bits, (classes - 1).bit_length() + 2)
+            bits = min(12, (classes - 1).bit_length() + 2)
         self.bits = self.bits or bits
         return rows, labels

@@ -26,7 +26,7 @@ class Tree(Hasher):
     bits: int | None = None
     _: KW_ONLY
     depth: int | None = None
-    """By default half of `bits`; with labels, what the classes leave of `bits`, or else 2."""
+    """By default half of `bits`; with labels, what the classes leave of `bits`, if it is set."""
     max_leaves: int | None = None
     leaf: Any = "linear"
     """One of "linear", "mlp", "cnn" and "resnet20"; or `leaf(shape, outputs)`, giving a module."""
@@ -101,7 +101,8 @@ class Tree(Hasher):
             rows = rows[labels >= 0]
             self.classes, labels = np.unique(labels[labels >= 0], return_inverse=True)
             choice_bits = (len(self.classes) - 1).bit_length()
-            spare = 2 if self.bits is None else min(10, max(0, self.bits - choice_bits))
+            spare = ((self.max_leaves or 4) - 1).bit_length()
+            spare = min(10, spare if self.bits is None else max(0, self.bits - choice_bits))
             self.path_bits = spare if self.depth is None else self.depth
             self.bits = max(1, self.path_bits + choice_bits)
         from hashindex.training.tao import train_tree

@@ -29,11 +29,16 @@ def pick_device(name: str) -> torch.device:
 
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Train from this seed, then put the caller's random state and gradient mode back."""
+    """Train in float32 from this seed, then put the caller's random state and modes back."""
     gpus = [device] if device.type == "cuda" else []
     with _GENERATOR, torch.random.fork_rng(gpus), torch.inference_mode(False), torch.enable_grad():
         torch.default_generator.manual_seed(int(seed))
         for gpu in gpus:
             with torch.cuda.device(gpu):
                 torch.cuda.manual_seed(int(seed))
-        yield
+        precision = torch.get_default_dtype()
+        torch.set_default_dtype(torch.float32)
+        try:
+            yield
+        finally:
+            torch.set_default_dtype(precision)

@@ -61,18 +61,50 @@ def export(module: nn.Module, rows: Tensor) -> Network:
         if not isinstance(output, Tensor) or output.shape[:1] != sample.shape[:1]:
             raise _refusal("a module that does not give one tensor, with a row for each vector")
         expected = output.reshape(len(sample), -1).numpy()
-        try:
-            graph = fx.GraphModule(module, _Tracer().trace(module))
-        except Exception as error:  # Tracing runs the user's code, which may raise anything.
-            raise _refusal(f"a forward method that torch.fx cannot trace ({error})") from error
-        recorder = _Recorder(graph)
-        recorder.run(sample.clone())
-    network = Network(rows.shape[1], recorder.steps)
+        steps = _chain(module, sample.clone()) or _trace(module, sample.clone())
+    network = Network(rows.shape[1], steps)
     found = network(sample.numpy())
     limit = 1e-3 * (1 + np.abs(expected).max())
     if found.shape != expected.shape or not np.abs(found - expected).max() <= limit:
         raise _refusal("a module whose output changes when its layers run without torch")
     return network
+
+
+def _chain(module: nn.Module, value: Tensor) -> list[Step] | None:
+    """The steps of a plain sequence of layers, or None for anything else.
+
+    Tracing would do, but while it runs it patches every torch module, in every thread.
+    """
+    steps: list[Step] = []
+    waiting = [module]
+    while waiting:
+        layer = waiting.pop()
+        if type(layer) is nn.Sequential:
+            waiting += list(layer)[::-1]
+        elif not _Tracer().is_leaf_module(layer, ""):
+            return None
+        elif type(layer) not in _NOTHING:
+            value = layer(value)
+            steps.append(_step(layer, len(steps), value))
+    return steps
+
+
+def _trace(module: nn.Module, sample: Tensor) -> list[Step]:
+    try:
+        graph = fx.GraphModule(module, _Tracer().trace(module))
+    except Exception as error:  # Tracing runs the user's code, which may raise anything.
+        raise _refusal(f"a forward method that torch.fx cannot trace ({error})") from error
+    recorder = _Recorder(graph)
+    recorder.run(sample)
+    return recorder.steps
+
+
+def _step(layer: nn.Module, source: int, output: Tensor) -> Step:
+    if not isinstance(output, Tensor):
+        raise _refusal(f"the layer {type(layer).__name__}")
+    operation, options, arrays = _describe(layer, output)
+    saved = {name: _array(array) for name, array in arrays.items() if array is not None}
+    return Step(operation, [source], options, saved)
 
 
 def _refusal(what: str) -> ValueError:
@@ -135,9 +167,7 @@ class _Recorder(fx.Interpreter):
             layer = _AS_MODULE[name](*args[1:], **kwargs)
         else:
             raise _refusal(f"a call of {name}")
-        op, options, arrays = _describe(layer, value)
-        saved = {key: _array(array) for key, array in arrays.items() if array is not None}
-        return [Step(op, inputs[:1], options, saved)]
+        return [_step(layer, inputs[0], value)]
 
 
 def _axes(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[int]:

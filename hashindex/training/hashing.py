@@ -67,13 +67,13 @@ class _Trial:
         if not isinstance(hasher.encoder, nn.Module):
             raise TypeError(f"encoder must be a torch module, not {type(hasher.encoder).__name__}")
         shape = nn.Unflatten(1, tuple(hasher.input_shape or (dim,)))
-        encoder = nn.Sequential(shape, copy.deepcopy(hasher.encoder))
+        encoder = nn.Sequential(shape, copy.deepcopy(hasher.encoder).float())
         export(encoder, self.rows)  # Refuse now what could not be saved afterwards.
         return encoder
 
     def _decoder(self, features: int, widths: tuple[int, ...], dim: int) -> nn.Module:
         if self.hasher.decoder is not None:
-            return copy.deepcopy(self.hasher.decoder)
+            return copy.deepcopy(self.hasher.decoder).float()
         return nn.Sequential(nn.Flatten(), perceptron([features, *(widths[-2::-1] or [128]), dim]))
 
     @torch.no_grad()

@@ -91,6 +91,8 @@ class Objective:
             return losses.variance(regions, labels, hasher.weighted)
         impurity = losses.gini if hasher.criterion == "gini" else losses.entropy
         indicators = losses.class_indicators(labels, len(self.class_weight), self.class_weight)
+        if indicators.shape[1] > len(labels):  # Classes missing from the batch add only work.
+            indicators = indicators[:, indicators.any(0)]
         return impurity(regions, indicators, hasher.weighted)
 
 
