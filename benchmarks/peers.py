@@ -36,7 +36,7 @@ class Reranked(Contender):
         return 1, self.buckets
 
     def depths(self, k: int) -> Sequence[int]:
-        factors = (64, 32, 16, 8, 5, 3, 2) if k < 50 else (16, 8, 4, 2.5, 1.5)
+        factors = (128, 64, 32, 16, 8, 5, 3, 2) if k < 50 else (32, 16, 8, 4, 2.5, 1.5)
         return [round(k * factor) for factor in factors]
 
 
@@ -156,6 +156,7 @@ class LoRANN(Reranked):
     buckets: int
     width: int
     """The dimension that it reduces to."""
+    rank: int = 32
     family = "LoRANN"
     package = "lorann"
     modules = ("lorann",)
@@ -165,7 +166,9 @@ class LoRANN(Reranked):
         import lorann
 
         distance = lorann.L2 if metric == "l2" else lorann.IP
-        index = lorann.LorannIndex(rows, self.buckets, self.width, distance=distance)
+        index = lorann.LorannIndex(
+            rows, self.buckets, self.width, rank=self.rank, distance=distance
+        )
         index.build(n_threads=1)
         return index
 
@@ -281,12 +284,14 @@ def peers(data: Dataset) -> list[Contender]:
     if dim > 256 and data.metric != "ip":
         found.append(FaissFastScan(buckets, 64, width=128))
     found += [ScaNN(buckets, 2), ScaNN(buckets, 4)]
-    if dim >= 64:  # the least that rabitqlib and LoRANN take
+    if dim > 64:  # rabitqlib and LoRANN are for wide vectors only
         graphs = [SymphonyQG(32), SymphonyQG(64), SymphonyQG(32, bits=8)]
         found = [*graphs, *found, IvfRaBitQ(buckets, 32), IvfRaBitQ(2 * buckets, 7)]
-        widths = {min(width, dim // 32 * 32) for width in (128, 256)}
-        found += [LoRANN(buckets, width) for width in sorted(widths)]
-    return [*found, Hnswlib(16), Hnswlib(32), FaissHnsw(32), FaissLsh(256), FaissLsh(1024)]
+        narrow, usual, wide, whole = (min(width, dim // 32 * 32) for width in (64, 128, 256, 512))
+        found += [LoRANN(buckets, width) for width in (narrow, usual, wide)]
+        found += [LoRANN(2 * buckets, usual), LoRANN(buckets, whole, rank=64)]
+    found += [Hnswlib(16), Hnswlib(32), FaissHnsw(32), FaissLsh(256), FaissLsh(1024)]
+    return list(dict.fromkeys(found))
 
 
 def _codes(dim: int, block: int) -> int:

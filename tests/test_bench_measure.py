@@ -134,7 +134,7 @@ def test_rounds_are_interleaved_and_the_best_counts(monkeypatch):
 
 
 def one_of_each_peer():
-    builds = {peer.family: peer for peer in reversed(peers(gaussian(64)))}
+    builds = {peer.family: peer for peer in peers(gaussian(96))}
     return [pytest.param(peer, id=family) for family, peer in builds.items()]
 
 
@@ -143,9 +143,9 @@ def one_of_each_peer():
 def test_a_peer_finds_the_neighbours_in_both_modes(peer, metric, tmp_path):
     if not importlib.util.find_spec(peer.modules[0]):
         pytest.skip(f"{peer.package} is not installed")
-    data = gaussian(64, metric)
+    data = gaussian(96, metric)
     peer.save(peer.build(peer.prepare(data.rows, metric), metric, None), tmp_path / "index")
-    setting = Setting(10, min(peer.efforts(10)[1], 150), peer.depths(10)[0])
+    setting = Setting(10, min(peer.efforts(10)[1], 600), peer.depths(10)[0])
     searcher = peer.searcher(peer.load(tmp_path / "index", data), setting)
     queries = peer.prepare(data.queries[:20], metric)
     singly = [searcher.single(q[None] if peer.takes_matrix else q).flatten() for q in queries]

@@ -45,26 +45,27 @@ class Tuner:
         return _points(self.build.remember(question, lambda: self._bracket(goal)))
 
     def _pilot(self, goal: Goal) -> list[Point]:
-        best: list[Point] = []
+        brackets: list[list[Point]] = []
+        effort, most = self.least, self.most
         for depth in self.build.contender.depths(goal.k):
-            start = best[0].setting.effort if best else self.least
-            limit = 1.3 * cost_at(best, goal) if best else self.patience
-            found = self._search(goal, Setting(goal.k, start, depth), PILOT_QUERIES, limit)
-            if not found or (best and cost_at(found, goal) > limit):
+            found = self._search(goal, Setting(goal.k, effort, depth), PILOT_QUERIES, most)
+            if not found:
                 break  # a shallower rerank would only do worse
-            if not best or cost_at(found, goal) < cost_at(best, goal):
-                best = found
-        return best
+            brackets.append(found)
+            effort, most = found[0].setting.effort, self._ceiling(brackets[0])
+        # A second look, so that one slow moment of the machine does not choose the depth.
+        brackets = [[self._looked_at_again(point) for point in found] for found in brackets]
+        return min(brackets, key=lambda found: cost_at(found, goal), default=[])
 
     def _bracket(self, goal: Goal) -> list[Point]:
-        near = self.pilot(goal)[-1]
+        pilot = self.pilot(goal)
+        near, contender = pilot[-1], self.build.contender
         count = max(PILOT_QUERIES, int(RECALL_SECONDS / near.cost))
-        contender = self.build.contender
         # A depth that sufficed for the pilot's few queries may cap the recall of them all.
         depths = [depth for depth in contender.depths(goal.k) if depth >= near.setting.depth]
         for depth in reversed(depths):
-            limit = self.patience if depth == depths[0] else 1.5 * near.cost
-            found = self._search(goal, near.setting._replace(depth=depth), count, limit)
+            most = self.most if depth == depths[0] else self._ceiling(pilot)
+            found = self._search(goal, near.setting._replace(depth=depth), count, most)
             if found:
                 break
         few = self.build.queries[:SCANNED_QUERIES]
@@ -73,8 +74,12 @@ class Tuner:
             for p in found
         ]
 
-    def _search(self, goal: Goal, start: Setting, count: int, limit: float) -> list[Point]:
-        """Close in on the goal; give up once a setting that misses it costs over `limit`."""
+    def _ceiling(self, found: list[Point]) -> int:
+        """The effort beyond which a deeper rerank is the better way to gain recall."""
+        return min(math.ceil(1.5 * found[-1].setting.effort) + 2, self.most)
+
+    def _search(self, goal: Goal, start: Setting, count: int, most: int) -> list[Point]:
+        """Close in on the goal. Empty if it needs more effort than `most`, or too much time."""
         below = above = None
         effort, stride = start.effort, 1.1
         while True:
@@ -93,15 +98,20 @@ class Tuner:
                 share = min(max(weights([below, above], goal)[1], 0.2), 0.8)
                 effort = min(max(round(low * (high / low) ** share), low + 1), high - 1)
                 continue
-            if below and (effort == self.most or below.cost > limit):
+            if below and (effort == most or below.cost > self.patience):
                 return []
             # The share missed tends to fall in proportion to the effort.
             factor = _missed(point.recall) / _missed(goal.recall)
             if below:
-                effort = min(math.ceil(effort * min(max(factor, stride), LARGEST_STEP)), self.most)
+                effort = min(math.ceil(effort * min(max(factor, stride), LARGEST_STEP)), most)
             else:
                 effort = max(int(effort / min(max(1 / factor, stride), LARGEST_STEP)), self.least)
             stride = min(stride**2, LARGEST_STEP)
+
+    def _looked_at_again(self, point: Point) -> Point:
+        self.tried.pop((point.setting, point.queries), None)
+        again = self._try(point.setting, point.queries)
+        return min(point, again, key=lambda look: look.cost)
 
     def _try(self, setting: Setting, count: int) -> Point:
         queries = self.build.queries[:count]
