@@ -57,7 +57,9 @@ class Calibration(Part):
         if step == 0:
             return rungs[0].copy()
         low, high = _nines(promised[step - 1 : step + 1])
-        return rungs[step - 1] + (rungs[step] - rungs[step - 1]) * (_nines(recall) - low) / (high - low)
+        return rungs[step - 1] + (rungs[step] - rungs[step - 1]) * (_nines(recall) - low) / (
+            high - low
+        )
 
     def check(self) -> None:
         require_array(self.rungs, "calibrations", np.float64, None, len(COLUMNS))

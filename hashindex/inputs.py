@@ -54,10 +54,10 @@ def as_vectors(values: Any, dim: int | None, what: str = "vectors") -> np.ndarra
     return array
 
 
-def check_values(array: np.ndarray, what: str) -> None:
+def check_values(array: np.ndarray, what: str, first: int = 0) -> None:
     if array.size and not (array.min() >= -limits.VALUE and array.max() <= limits.VALUE):
         row = int(np.argmin((np.abs(array) <= limits.VALUE).all(axis=1)))
-        raise bad_value(what, row, array[row])
+        raise bad_value(what, first + row, array[row])
 
 
 def bad_value(what: str, row: int, values: np.ndarray) -> ValueError:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -46,6 +47,17 @@ class Segment:
     @cached_property
     def size(self) -> int:
         return self.rows.count if self.live is None else count_set(self.live.values)
+
+    @cached_property
+    def live_bits(self) -> np.ndarray:
+        return pack(np.ones(self.rows.count, bool)) if self.live is None else self.live.values
+
+    def labels_or_none(self) -> np.ndarray:
+        return np.full(self.rows.count, -1) if self.labels is None else self.labels.values
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Leaves the cached record behind: its addresses mean nothing elsewhere."""
+        return Segment, (self.rows, self.ids, self.labels, self.codes, self.buckets, self.live)
 
     def live_rows(self) -> np.ndarray:
         if self.live is None:

@@ -41,7 +41,9 @@ def buckets_holding(scanner: NativeScanner, rows: np.ndarray) -> np.ndarray:
             wanted = np.flatnonzero(np.isin(members, distinct - first, kind="table"))
             wanted = wanted[np.argsort(members[wanted])]
             at = np.searchsorted(distinct, members[wanted] + first)
-            stored[at, (np.arange(len(at)) - np.searchsorted(at, at)) % MOST_COPIES] = buckets[wanted]
+            stored[at, (np.arange(len(at)) - np.searchsorted(at, at)) % MOST_COPIES] = buckets[
+                wanted
+            ]
     return stored[inverse.reshape(rows.shape)]
 
 
@@ -102,7 +104,9 @@ class Ladder:
         model, queries = self.scanner.model, self.paper.queries
         assert model
         width = min(model.buckets, FARTHEST)
-        routes, surprises = self.scanner.route(queries, width, Plan(probes=width), False, self.threads)
+        routes, surprises = self.scanner.route(
+            queries, width, Plan(probes=width), False, self.threads
+        )
         stored = buckets_holding(self.scanner, self.paper.rows)
         groups, members = model.groups.entries()
         group_of = np.zeros(model.buckets + 1, int)
@@ -136,7 +140,9 @@ class Ladder:
         losses = np.minimum.accumulate(max(recalls) - np.array(recalls))
         losses += 0.001 / np.arange(1, len(tried) + 1)  # a larger sample would show more misses
         fine = np.interp(np.arange(0, len(tried) - 0.9, 0.2), np.arange(len(tried)), tried)
-        curves = (np.exp(np.interp(fine, tried, np.log(np.add(y, 1e-9)))) for y in (losses, reranked))
+        curves = (
+            np.exp(np.interp(fine, tried, np.log(np.add(y, 1e-9)))) for y in (losses, reranked)
+        )
         return fine, *curves
 
 

@@ -24,7 +24,9 @@ def best_runs(weights: np.ndarray, most_parts: int) -> tuple[np.ndarray, np.ndar
     left = 2.0 ** (-8 / lengths) * (1 + 1.45 / lengths)
     sums = np.concatenate([[0], np.cumsum(weights)])
     starts = np.arange(len(sums)) - lengths[:, None]
-    costs = np.where(starts >= 0, (sums - sums[starts.clip(0)]) * (left / (1 - left))[:, None], 1e99)
+    costs = np.where(
+        starts >= 0, (sums - sums[starts.clip(0)]) * (left / (1 - left))[:, None], 1e99
+    )
     errors = np.full((most_parts + 1, len(sums)), 1e99)
     errors[0, 0] = 0
     last = np.zeros(errors.shape, int)
@@ -36,7 +38,9 @@ def best_runs(weights: np.ndarray, most_parts: int) -> tuple[np.ndarray, np.ndar
 
 def nearest_codewords(codebook: Codebook, targets: np.ndarray) -> np.ndarray:
     codes = np.empty((len(targets), codebook.parts), np.uint8)
-    blocks.nearest_codewords(targets, np.array(codebook.bounds), own_copy(codebook.codewords), codes)
+    blocks.nearest_codewords(
+        targets, np.array(codebook.bounds), own_copy(codebook.codewords), codes
+    )
     return codes
 
 
@@ -54,7 +58,9 @@ def train_codebook(
     seeds += 0.1 * np.sqrt(spread_)[:, None] * rng.standard_normal((width, 16))
     codebook = Codebook(np.array(bounds, np.int32), own_copy(seeds, np.float32))
     for _ in range(10):
-        cells = (nearest_codewords(codebook, residuals)[:, codebook.owners] + 16 * np.arange(width)).ravel()
+        cells = (
+            nearest_codewords(codebook, residuals)[:, codebook.owners] + 16 * np.arange(width)
+        ).ravel()
         counts = np.bincount(cells, minlength=16 * width).reshape(width, 16)
         sums = np.bincount(cells, residuals.ravel(), 16 * width).reshape(width, 16)
         np.divide(sums, counts, out=codebook.codewords, where=counts > 0, casting="unsafe")

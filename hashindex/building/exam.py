@@ -34,13 +34,20 @@ class Paper:
         own = None if self.own is None else self.own[:count]
         return Paper(self.queries[:count], own, self.rows[:count, :k], self.distances[:count, :k])
 
-    def mark(self, scanner: NativeScanner, plan: Plan | None, threads: int) -> tuple[np.ndarray, Tally]:
+    def mark(
+        self, scanner: NativeScanner, plan: Plan | None, threads: int
+    ) -> tuple[np.ndarray, Tally]:
         """Each query's recall, a tie with the k-th counting as found, and the cost."""
         tally = Tally()
         _, found = scanner.search(
             self.queries, self.k, plan, hiding(self.own), threads=threads, tally=tally
         )
         return (found <= self.distances[:, -1:]).mean(axis=1), tally
+
+    def overlap(self, scanner: NativeScanner, threads: int) -> float:
+        """The share of the true rows that exact search over other stored values finds."""
+        found, _ = scanner.search(self.queries, self.k, None, hiding(self.own), threads=threads)
+        return float((found[:, :, None] == self.rows[:, None]).any(axis=2).mean())
 
 
 def set_exam(

@@ -14,7 +14,7 @@ from hashindex.building.options import Options
 from hashindex.building.place import place
 from hashindex.building.settle import Settler
 from hashindex.building.sizing import CodeSizing, bucket_count
-from hashindex.calibration import SCANNED, THRESHOLD, plan_of
+from hashindex.calibration import plan_of
 from hashindex.model import Buckets, Model
 from hashindex.rows import unit
 from hashindex.scan.compiling import jit
@@ -23,7 +23,7 @@ from hashindex.segment import Segment
 from hashindex.space import Space
 
 NEIGHBOURS = 32
-GRAPH_RECALL = 0.96
+GRAPH_RECALL = 0.98
 TAUGHT_NEIGHBOURS = 16
 CANDIDATES = 48  # buckets in each example's softmax
 BUCKET_PRICE = 20  # of opening a bucket, in rows scanned
@@ -35,7 +35,9 @@ LEAST_STEPS = 60
 
 
 @jit
-def _count_hits(wanted: np.ndarray, stored: np.ndarray, chosen: np.ndarray, hits: np.ndarray) -> None:
+def _count_hits(
+    wanted: np.ndarray, stored: np.ndarray, chosen: np.ndarray, hits: np.ndarray
+) -> None:
     """Credit each wanted row to the first chosen bucket that stores it."""
     rank = np.full(max(stored.max(), chosen.max()) + 2, chosen.shape[1])
     for query in range(len(wanted)):
@@ -78,7 +80,9 @@ class Learner:
         self.centres, home = settler.settle(self.points, trainable, regions, buckets)
         self.stored = home[:, None].astype(np.int32)
         self.groups = group_buckets(self.centres, self.space.metric, self.rng)
-        self.askers = trainable[np.argsort(self.groups[home[trainable]] * len(home) + home[trainable])]
+        self.askers = trainable[
+            np.argsort(self.groups[home[trainable]] * len(home) + home[trainable])
+        ]
         self.queries = self.project_queries()
         self.train_codebook()
         self.costs = self.tempered(Linear.by_distance(self.centres, self.space.metric))
@@ -86,7 +90,11 @@ class Learner:
         step("finding neighbours")
         self.graph = self.find_neighbours()
         for action in ROUNDS:
-            step({"t": "training the router", "m": "moving rows", "p": "placing copies"}[action])
+            step(
+                {"t": "training the router", "m": "training the router", "p": "placing copies"}[
+                    action
+                ]
+            )
             {"t": self.train_router, "m": self.move_home, "p": self.place_copies}[action]()
 
         step("encoding")
@@ -130,16 +138,26 @@ class Learner:
             by_direction=self.space.metric == "ip",
         )
 
-    def route(self, queries: np.ndarray, width: int, plan: Plan, per_row: bool = True) -> tuple[np.ndarray, np.ndarray]:
+    def route(
+        self, queries: np.ndarray, width: int, plan: Plan, per_row: bool = True
+    ) -> tuple[np.ndarray, np.ndarray]:
         groups = int(self.groups.max()) + 1
         plan = plan._replace(groups=12 + int(groups**0.7))
-        return router_of(self.model(per_row)).route(queries, width, plan, True, self.options.threads)
+        return router_of(self.model(per_row)).route(
+            queries, width, plan, True, self.options.threads
+        )
 
     def reach(self, paper: Paper) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The exam's routes with their surprises, and which of their buckets hold each neighbour."""
         width = min(256, len(self.centres))
-        routes, surprises = router_of(self.model()).route(paper.queries, width, Plan(probes=width), False)
-        return routes, surprises, (self.stored[paper.rows][..., None] == routes[:, None, None]).any(axis=2)
+        routes, surprises = router_of(self.model()).route(
+            paper.queries, width, Plan(probes=width), False
+        )
+        return (
+            routes,
+            surprises,
+            (self.stored[paper.rows][..., None] == routes[:, None, None]).any(axis=2),
+        )
 
     def tempered(self, costs: Linear) -> Linear:
         """Distances, scaled so that their softmax best predicts where neighbours are."""
@@ -156,7 +174,9 @@ class Learner:
     def scanned_at(self, recall: float) -> tuple[float, float]:
         """The threshold that reaches this share of ten neighbours, and the rows that it scans."""
         routes, surprises, holds = self.reach(self.paper.part(400, 10))
-        needed = np.where(holds, surprises[:, None], surprises[np.isfinite(surprises)].max()).min(axis=2)
+        needed = np.where(holds, surprises[:, None], surprises[np.isfinite(surprises)].max()).min(
+            axis=2
+        )
         threshold = float(np.quantile(needed, recall))
         return threshold, float(self.sizes()[routes[surprises <= threshold]].sum() / len(routes))
 
@@ -170,8 +190,12 @@ class Learner:
         graph = np.empty((len(self.queries), NEIGHBOURS), np.int32)
         for start in range(0, len(self.askers), 16384):
             asked = rows.take(self.askers[start : start + 16384])
-            graph[start : start + len(asked)] = scanner.search(asked, NEIGHBOURS, plan, threads=threads)[0]
-        graph[len(self.askers) :] = scanner.search(self.real_queries, NEIGHBOURS, plan, threads=threads)[0]
+            graph[start : start + len(asked)] = scanner.search(
+                asked, NEIGHBOURS, plan, threads=threads
+            )[0]
+        graph[len(self.askers) :] = scanner.search(
+            self.real_queries, NEIGHBOURS, plan, threads=threads
+        )[0]
         return graph
 
     def train_router(self) -> None:
@@ -187,18 +211,27 @@ class Learner:
         examples = numbers, *(np.take_along_axis(x, order, 1) for x in (chosen, hits))
         self.costs = Linear(
             *train_router(
-                self.costs.weights, self.costs.bias, self.queries, examples, steps,
-                self.options.device, int(self.rng.integers(2**31)),
+                self.costs.weights,
+                self.costs.bias,
+                self.queries,
+                examples,
+                steps,
+                self.options.device,
+                int(self.rng.integers(2**31)),
             )
         )
 
     def move_home(self) -> None:
         if self.space.metric != "ip":
             order = np.argsort(self.stored[:, 0])
-            self.stored[order, 0] = self.route(self.points[order], 1, Plan(probes=1))[0][:, 0].clip(0)
+            self.stored[order, 0] = self.route(self.points[order], 1, Plan(probes=1))[0][:, 0].clip(
+                0
+            )
 
     def place_copies(self) -> None:
         width = min(MOST_PROBES, len(self.centres))
         plan = Plan(self.scanned_at(PLACING_RECALL)[0])
         probes = self.route(self.queries, width, plan)[0].astype(np.int32)
-        self.stored = place(self.graph, probes, self.stored[:, 0], len(self.centres), self.options.threads)
+        self.stored = place(
+            self.graph, probes, self.stored[:, 0], len(self.centres), self.options.threads
+        )

@@ -52,7 +52,9 @@ class CodeSizing:
             narrowed += (points**2).sum(axis=2, keepdims=True) / 2
 
         # Dense and sparse neighbourhoods count alike: each is taken relative to its own size.
-        (residual_size, residual_spread), (stray_size, stray_spread) = map(_shape, (residuals, strays))
+        (residual_size, residual_spread), (stray_size, stray_spread) = map(
+            _shape, (residuals, strays)
+        )
         size = (residual_size * stray_size)[:, None]
         true, narrowed = scores[:, ranks] / size, narrowed / size[:, :, None]
         true, narrowed = (x - x.mean(axis=1, keepdims=True) for x in (true, narrowed))

@@ -25,7 +25,7 @@ from hashindex.scan.records import (
 from hashindex.scan.rerank import note_rivals, rerank, trim
 from hashindex.scan.route import project, report, route, tick
 from hashindex.scan.select import key_score
-from hashindex.scan.simd import append_lanes, array_data, f32, i32, i64, u8, ticks
+from hashindex.scan.simd import append_lanes, array_data, f32, i32, i64, ticks, u8
 
 CHUNK_BYTES = 400_000  # exact search takes all its queries past this much data at a time
 
@@ -106,7 +106,9 @@ def write_result(job: Any, work: Any, ids: int, distances: int) -> bool:
 
 
 @inner
-def exact_round(job: Any, work: Any, queries: int, count: int, keys: int, segment: Any, rows: int) -> int:
+def exact_round(
+    job: Any, work: Any, queries: int, count: int, keys: int, segment: Any, rows: int
+) -> int:
     """Take every query past the rows in work.rows. Each keeps its best keys so far in `keys`."""
     for query in range(count):
         if not take_query(job, work, queries + 4 * job.dim * query):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hashindex.hashing import Hashing, region_keys
-from hashindex.inputs import bad_value
+from hashindex.inputs import bad_value, check_values
 from hashindex.metrics import METRICS
 from hashindex.model import Model
 from hashindex.scan import records
@@ -103,10 +103,17 @@ class NativeScanner:
         }
         return records.fill(records.JOB, **(settings | fields))
 
-    def given(self, queries: np.ndarray, k: int, plan: Plan) -> np.ndarray | None:
+    def admitting(self, admission: Admission) -> np.ndarray:
+        """The segments' records, under these bitmaps."""
+        if admission.bitmaps is None:
+            return self._records
+        segments = self._records.copy()
+        segments["admitted"] = [records.address(bits) for bits in admission.bitmaps]
+        return segments
+
+    def given(self, queries: np.ndarray, k: int, plan: Plan, tally: Tally | None) -> np.ndarray:
         """What is worked out for the kernel beforehand: here, the regions to probe."""
-        if self.model or not self.hashing:
-            return None
+        assert self.hashing
         keys = region_keys(self.hashing.probe(queries, plan.probes))
         return np.ascontiguousarray(keys.reshape(len(queries), -1))
 
@@ -126,14 +133,15 @@ class NativeScanner:
         tally: Tally | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """A query whose plan proved too narrow has NaN as its first distance."""
-        admission, segments = admission or Admission(), self._records
-        if admission.bitmaps is not None:
-            segments = segments.copy()
-            segments["admitted"] = [records.address(bits) for bits in admission.bitmaps]
+        admission = admission or Admission()
+        segments = self.admitting(admission)
         ids, distances = np.empty((len(queries), k), np.int64), np.empty((len(queries), k), "f4")
 
         def search_run(run: slice) -> None:
-            given = plan and self.given(queries[run], k, plan)
+            given = None
+            if plan and not self.needs_nothing_given:
+                check_values(queries[run], "query", run.start)
+                given = self.given(queries[run], k, plan, tally)
             job = self.job(
                 k,
                 plan,
@@ -185,7 +193,12 @@ class NativeScanner:
         if tally:
             work.state["scanned"] = work.state["reranked"] = 0
         status = compiled()(
-            records.address(job), work.address, id(some), len(some), id(some_ids), id(some_distances)
+            records.address(job),
+            work.address,
+            id(some),
+            len(some),
+            id(some_ids),
+            id(some_distances),
         )
         if tally:
             tally.runs.append((work.state["scanned"].item(), work.state["reranked"].item()))

@@ -26,7 +26,6 @@ from hashindex.scan.simd import (
     store,
     ticks,
     total,
-
 )
 from hashindex.scan.tables import affine, products, quantise
 

@@ -74,7 +74,9 @@ def pick(scores: int, vectors: int, limit: float, out: int) -> int:
     count = 0
     limits = floats(min(limit, REAL))
     for i in range(vectors):
-        count += append_lanes(out + 4 * count, at_most(load_floats(scores + 64 * i), limits), 16 * i)
+        count += append_lanes(
+            out + 4 * count, at_most(load_floats(scores + 64 * i), limits), 16 * i
+        )
     return count
 
 

@@ -152,7 +152,9 @@ load_ints = _operation(INTS, INT)(lambda b, at: _load(b, at, I32, 16))
 load_floats = _operation(FLOATS, INT)(lambda b, at: _load(b, at, F32, 16))
 shorts_from_int8 = _operation(SHORTS, INT)(lambda b, at: b.sext(_load(b, at, I8, 32), SHORTS.llvm))
 shorts_from_uint8 = _operation(SHORTS, INT)(lambda b, at: b.zext(_load(b, at, I8, 32), SHORTS.llvm))
-floats_from_int8 = _operation(FLOATS, INT)(lambda b, at: b.sitofp(_load(b, at, I8, 16), FLOATS.llvm))
+floats_from_int8 = _operation(FLOATS, INT)(
+    lambda b, at: b.sitofp(_load(b, at, I8, 16), FLOATS.llvm)
+)
 floats_from_uint8 = _operation(FLOATS, INT)(
     lambda b, at: b.uitofp(_load(b, at, I8, 16), FLOATS.llvm)
 )

@@ -87,7 +87,9 @@ def fetch(address: int, size: int) -> None:
 
 
 @inner
-def products(work: Any, table: int, size: int, width: int, rows: int, count: int, query: int) -> None:
+def products(
+    work: Any, table: int, size: int, width: int, rows: int, count: int, query: int
+) -> None:
     """Fill work.dots, work.scales and work.biases for the listed rows of a table."""
     listed, last = i32(rows), count - 1
     scales, offsets, dots = f32(work.scales), f32(work.biases), work.dots

@@ -12,7 +12,7 @@ from hashindex.training.descent import Adam, as_tensor, batches
 from hashindex.training.device import pick_device, seeded
 
 BATCH = 4096
-RATE = 0.03
+RATE = 0.07
 SHARED_RATE = 1e-3
 PULL = 0.0
 
@@ -27,7 +27,10 @@ class _Products(torch.autograd.Function):
         starts = torch.arange(len(chosen) + 1, device=chosen.device) * chosen.shape[1]
         with warnings.catch_warnings(action="ignore"):  # that sparse tensors are in beta
             pattern = torch.sparse_csr_tensor(
-                starts, chosen.ravel(), queries.new_zeros(chosen.numel()), (len(chosen), len(weights))
+                starts,
+                chosen.ravel(),
+                queries.new_zeros(chosen.numel()),
+                (len(chosen), len(weights)),
             )
         return torch.sparse.sampled_addmm(pattern, queries, weights.T).values().view(chosen.shape)
 
@@ -43,9 +46,13 @@ class _Products(torch.autograd.Function):
         return sums, None, None
 
 
-def router_loss(weights: Tensor, bias: Tensor, queries: Tensor, chosen: Tensor, hits: Tensor) -> Tensor:
+def router_loss(
+    weights: Tensor, bias: Tensor, queries: Tensor, chosen: Tensor, hits: Tensor
+) -> Tensor:
     """Cross-entropy, over each query's `chosen` buckets, against its neighbours in each."""
-    costs = _Products.apply(weights, queries, chosen) + bias.index_select(0, chosen.ravel()).view(chosen.shape)
+    costs = _Products.apply(weights, queries, chosen) + bias.index_select(0, chosen.ravel()).view(
+        chosen.shape
+    )
     return -((-costs).log_softmax(1) * hits).sum() / hits.sum().clamp(min=1)
 
 
@@ -81,7 +88,10 @@ def train_router(
             return torch.addmm(own, start, metric), sharpness * start_bias + own_bias
 
         rates = [([own], RATE), ([own_bias, log_sharpness], 0.02), ([shared], SHARED_RATE)]
-        adams = [(Adam(parameters, rate, PULL if rate == RATE else 0), rate) for parameters, rate in rates]
+        adams = [
+            (Adam(parameters, rate, PULL if rate == RATE else 0), rate)
+            for parameters, rate in rates
+        ]
         for step, batch in zip(range(steps), batches(len(numbers), BATCH), strict=False):
             given = points[numbers[batch]], chosen[batch].long(), hits[batch].float()
             router_loss(*layer(), *(tensor.to(where) for tensor in given)).backward()

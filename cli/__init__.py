@@ -1,0 +1,28 @@
+"""The `hashindex` command. The library is imported inside each command, so --help is instant."""
+
+import errno
+from typing import Any
+
+import click
+
+from .bench import bench
+from .change import add, build, remove, tune
+from .inspect import info, verify
+from .query import query
+
+
+class _Group(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            return super().invoke(context)
+        except (ValueError, TypeError, OSError, ImportError, MemoryError) as error:
+            if getattr(error, "errno", None) == errno.EPIPE:
+                raise  # the reader has had enough; click leaves quietly
+            message = " ".join(str(error).split()) or "there is not enough memory"
+            raise click.ClickException(message) from error
+
+
+@click.group(cls=_Group, commands=[build, query, info, tune, add, remove, verify, bench])
+@click.version_option(package_name="hashindex")
+def main() -> None:
+    """Find the nearest neighbours of vectors, at the recall that you ask for."""

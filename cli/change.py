@@ -1,0 +1,118 @@
+"""The commands that write an index."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .options import (
+    FILE,
+    dataset_option,
+    ids_option,
+    index_argument,
+    scanner_option,
+    threads_option,
+    vectors_argument,
+)
+
+
+@click.command()
+@vectors_argument
+@click.option("-o", "--output", "path", required=True, type=FILE, help="The index to write.")
+@click.option("--metric", help="l2, cosine or ip. By default the file's own, or l2.")
+@click.option("--recall", default=0.95, show_default=True, help="What searches deliver by default.")
+@ids_option
+@dataset_option
+@click.option("--queries", type=FILE, help="A sample of real queries, if they are unlike the rows.")
+@click.option("--storage", default="float32", show_default=True, help="float32, float16 or int8.")
+@click.option(
+    "--hasher", default="hnn", show_default=True, help="hnn, autoencoder, ndt, tree or lsh."
+)
+@click.option("--routing", help="learned or regions. By default, what suits the hasher.")
+@click.option("--labels", type=FILE, help="A class for each row, or -1: .npy, or one a line.")
+@scanner_option
+@click.option("--device", default="auto", show_default=True, help="Where to train: cpu or cuda.")
+@click.option("--seed", default=0, show_default=True)
+@threads_option
+@click.option("--progress/--no-progress", default=None, help="By default, shown on a terminal.")
+def build(
+    vectors: tuple[Path, ...],
+    metric: str | None,
+    ids: Path | None,
+    labels: Path | None,
+    dataset: str | None,
+    **settings: Any,
+) -> None:
+    """Build an index from .npy or HDF5 files."""
+    from hashindex import Index
+    from hashindex.formats import read_column, read_vectors
+
+    source = read_vectors(vectors, dataset)
+    index = Index.build(
+        source.vectors,
+        metric or source.metric,
+        ids=read_column(ids, ("ids",)) if ids else source.ids,
+        labels=labels and read_column(labels, ("labels", "train_labels")),
+        **settings,
+    )
+    summary = f"{len(index):,} rows of {index.dim} dimensions, by {index.metric}"
+    click.echo(f"Indexed {summary}, in {settings['path']}", err=True)
+
+
+@click.command()
+@index_argument
+@click.argument("queries", type=FILE)
+@dataset_option
+@scanner_option
+def tune(path: Path, queries: Path, dataset: str | None, scanner: str) -> None:
+    """Calibrate an index to a sample of real queries."""
+    from hashindex import Index
+    from hashindex.formats import read_vectors
+
+    index = Index.open(path, scanner=scanner)
+    sample = read_vectors(queries, dataset, ("learn", "test")).vectors
+    index.tune(sample)
+    index.save()
+    click.echo(f"Tuned {path} on {len(sample):,} queries", err=True)
+
+
+@click.command()
+@index_argument
+@vectors_argument
+@ids_option
+@dataset_option
+def add(path: Path, vectors: tuple[Path, ...], ids: Path | None, dataset: str | None) -> None:
+    """Add rows to an index, replacing any that have the same ids."""
+    from hashindex import Index
+    from hashindex.formats import read_column, read_vectors
+
+    index, source = Index.open(path), read_vectors(vectors, dataset)
+    named = read_column(ids, ("ids",), integer_ids(index)) if ids else source.ids
+    added = index.add(source.vectors, named)
+    index.save()
+    numbered = f", numbered from {added[0]}" if named is None and len(added) else ""
+    click.echo(f"Added {len(added):,} rows{numbered}; {path} holds {len(index):,}", err=True)
+
+
+@click.command()
+@index_argument
+@click.argument("names", metavar="[ID]...", nargs=-1)
+@click.option("--ids", type=FILE, help="The ids to remove: .npy, or one a line.")
+def remove(path: Path, names: tuple[str, ...], ids: Path | None) -> None:
+    """Remove rows from an index. Unknown ids are ignored."""
+    from hashindex import Index
+    from hashindex.formats.reading import parse_column, read_column
+
+    if not names and not ids:
+        raise click.UsageError("name the ids to remove, or give --ids")
+    index = Index.open(path)
+    count = index.remove(parse_column(list(names), integer_ids(index)))
+    if ids:
+        count += index.remove(read_column(ids, ("ids",), integer_ids(index)))
+    index.save()
+    click.echo(f"Removed {count:,} rows; {path} holds {len(index):,}", err=True)
+
+
+def integer_ids(index: Any) -> bool | None:
+    """How ids that come as text are to be read."""
+    return None if index.id_type is None else index.id_type != "str"

@@ -1,0 +1,101 @@
+"""Adding and removing rows. Both are quick: `upkeep` tidies afterwards."""
+
+import dataclasses
+
+import numpy as np
+
+from hashindex import inputs
+from hashindex.errors import ConflictError
+from hashindex.ids import DTYPES, Ids, require_distinct, type_name
+from hashindex.rows import Rows
+from hashindex.segment import Column, Segment
+from hashindex.snapshot import Snapshot
+
+
+def next_ids(snapshot: Snapshot, count: int) -> np.ndarray:
+    if snapshot.id_type == "str":
+        raise ValueError("this index's ids are strings, so new rows need ids too")
+    dtype = DTYPES[snapshot.id_type or "int64"]
+    if snapshot.next_id + count > np.iinfo(dtype).max + 1:
+        raise ValueError(f"no ids are left above {snapshot.next_id - 1}; give ids")
+    return np.arange(count, dtype=dtype) + dtype.type(snapshot.next_id if count else 0)
+
+
+def added(
+    snapshot: Snapshot, vectors: np.ndarray, ids: np.ndarray, labels: np.ndarray | None = None
+) -> Snapshot:
+    """With these rows at the end, in place of any that had their ids."""
+    settings = snapshot.settings
+    if len(ids) != len(vectors):
+        raise ValueError(f"there are {len(ids):,} ids for {len(vectors):,} vectors")
+    if not len(ids):
+        return snapshot
+    inputs.check_rows(int(snapshot.firsts[-1]) + len(ids))
+    require_distinct(ids)
+    if settings.storage == "float16" and (peaks := np.abs(vectors).max(axis=1)).max() > 65504:
+        raise ValueError(f"row {peaks.argmax()} is too large for float16; use float32 storage")
+    id_type, next_id = _joint_type(snapshot, ids), snapshot.next_id
+    if id_type != "str":
+        next_id = max(next_id, int(ids.max()) + 1)
+    if id_type == "str" or int(ids.min()) < snapshot.next_id:
+        snapshot = removed(snapshot, snapshot.find(ids))
+    segment = Segment(
+        stored(snapshot, vectors), Ids.of(ids), None if labels is None else Column(labels)
+    )
+    return snapshot.but(
+        segments=(*snapshot.segments, segment),
+        id_type=id_type,
+        next_id=next_id,
+        unchecked=snapshot.unchecked + len(ids),
+    )
+
+
+def stored(snapshot: Snapshot, vectors: np.ndarray) -> Rows:
+    """Rows are rounded only once the first segment has shown what rounding costs."""
+    settings, first = snapshot.settings, snapshot.segments[0].rows if snapshot.segments else None
+    if first and snapshot.learned and settings.storage != "float32":
+        centre = first.centre if first.vectors is None else None
+        return Rows.of(vectors, settings.metric, settings.storage, centre)
+    return Rows.of(vectors, settings.metric)
+
+
+def _joint_type(snapshot: Snapshot, ids: np.ndarray) -> str:
+    own, given = snapshot.id_type, type_name(ids)
+    if own is None or snapshot.comparable(ids).all():
+        return own or given
+    stored_ids = snapshot.ids(np.arange(snapshot.firsts[-1]))
+    if (stored_ids.view(np.int64) < 0).any():
+        raise ValueError("ids must fit one 64-bit type: negative ids and ids from 2**63 cannot mix")
+    return given
+
+
+def removed(snapshot: Snapshot, rows: np.ndarray) -> Snapshot:
+    """Without these rows. -1 stands for none."""
+    thinned = {}
+    for segment, _, own in snapshot.by_segment(rows):
+        bits = segment.live_bits.copy()
+        np.bitwise_and.at(bits, own >> 3, ~(1 << (own & 7)).astype(np.uint8))
+        thinned[segment] = dataclasses.replace(segment, live=Column(bits))
+    if not thinned:
+        return snapshot
+    segments = tuple(thinned.get(segment, segment) for segment in snapshot.segments)
+    gone = sum(before.size - after.size for before, after in thinned.items())
+    return snapshot.but(segments=segments, unchecked=snapshot.unchecked + gone)
+
+
+def replayed(theirs: Snapshot, ours: Snapshot, touched: list[tuple[np.ndarray, bool]]) -> Snapshot:
+    """Their state, with each id that we added or removed as it is in ours."""
+    if (theirs.settings.dim, theirs.settings.metric) != (ours.settings.dim, ours.settings.metric):
+        raise ConflictError("the saved index is now another one; save yours to a new path")
+    taken = [ids for ids, numbered in touched if numbered and int(ids[0]) < theirs.next_id]
+    if taken:
+        raise ConflictError(
+            f"another writer has also used id {taken[0][0]}, which was numbered here; "
+            "open the index again and add these rows to that"
+        )
+    ids = np.unique(np.concatenate([ids.astype(DTYPES[ours.id_type or ""]) for ids, _ in touched]))
+    rows = ours.find(ids)
+    kept = np.sort(rows[rows >= 0])
+    theirs = removed(theirs, theirs.find(ids[rows < 0]))
+    joined = added(theirs, ours.vectors(kept), ours.ids(kept))
+    return joined.but(next_id=max(joined.next_id, ours.next_id))

@@ -1,0 +1,330 @@
+"""The Index: everything that a program calls."""
+
+import os
+import threading
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from hashindex import changes, inputs
+from hashindex import queries as querying
+from hashindex.building.options import Options
+from hashindex.filters import Filter
+from hashindex.hashers import Hasher
+from hashindex.ids import as_ids
+from hashindex.results import Evaluation, Neighbours
+from hashindex.searcher import Searcher, pick_scanner
+from hashindex.snapshot import Settings, Snapshot
+from hashindex.storage import directory
+from hashindex.threads import cores
+
+PathLike = str | os.PathLike[str]
+_indexes: "weakref.WeakSet[Index]" = weakref.WeakSet()
+
+
+class Index:
+    """Vectors with ids, searched at a chosen recall.
+
+    Any number of threads may search while one writes: each search sees one whole state.
+    """
+
+    def __init__(self, dim: int, metric: str = "l2") -> None:
+        """An empty index. It is exact while small, and learns its buckets once it is large."""
+        self._start(Snapshot(Settings(dim, metric)), pick_scanner("auto"), Options(cores()))
+
+    def _start(self, snapshot: Snapshot, scanner: str, options: Options) -> Self:
+        self._scanner, self._options, self._preload = scanner, options, False
+        self._path: Path | None = None
+        self._stamps: dict[Path, list[str]] = {}  # the saves that this state descends from
+        self._unsaved: list[tuple[np.ndarray, bool]] = []  # ids, and whether we numbered them
+        self._writing = threading.RLock()
+        self._searcher = Searcher(snapshot, scanner)
+        _indexes.add(self)
+        return self
+
+    @classmethod
+    def build(
+        cls,
+        vectors: Any,
+        metric: str | None = None,
+        *,
+        ids: Any = None,
+        hasher: str | Hasher = "hnn",
+        routing: str | None = None,
+        labels: Any = None,
+        queries: Any = None,
+        recall: float = 0.95,
+        scanner: str = "auto",
+        storage: str = "float32",
+        path: PathLike | None = None,
+        device: str = "auto",
+        seed: int = 0,
+        threads: int | None = None,
+        progress: bool | None = False,
+    ) -> Self:
+        """Index `vectors`, shaped (rows, dim) or in files. The metric is the file's own, or l2.
+
+        `queries` is a sample of real queries, for when they are unlike the rows. With `path` the
+        index is saved there.
+        """
+        from hashindex.building.build import build
+
+        scanner, options = pick_scanner(scanner), Options(inputs.as_threads(threads), device)
+        if path is not None:
+            directory.check_target(_resolved(path))
+        chosen = {"recall": recall, "storage": storage, "seed": seed}
+        snapshot = build(
+            *(vectors, metric, ids, hasher, routing, labels, queries, chosen),
+            *(scanner, options, progress),
+        )
+        index = cls.__new__(cls)._start(snapshot, scanner, options)
+        if path is not None:
+            index.save(path)
+        return index
+
+    @classmethod
+    def open(
+        cls, path: PathLike, *, preload: bool = False, scanner: str = "auto", device: str = "auto"
+    ) -> Self:
+        """The index as last saved, mapped from its files, or with `preload` copied into memory.
+
+        `device` is where any later training runs.
+        """
+        scanner, options = pick_scanner(scanner), Options(cores(), device)
+        snapshot, stamp = _read(_resolved(path), preload, scanner, options)
+        index = cls.__new__(cls)._start(snapshot, scanner, options)
+        index._path, index._preload = _resolved(path), preload
+        index._stamps[index._path] = [stamp]
+        return index
+
+    @staticmethod
+    def verify(path: PathLike) -> None:
+        """Check every byte of a saved index. Raises DamagedIndexError, naming the file at fault."""
+        directory.read(_resolved(path), verify=True)
+
+    def search(
+        self,
+        queries: Any,
+        k: int = 10,
+        *,
+        recall: float | None = None,
+        probes: int | None = None,
+        allow: Any = None,
+        exclude: Any = None,
+        threads: int | None = None,
+    ) -> Neighbours:
+        """The k nearest rows to each query: `ids` and `distances`, shaped (queries, k).
+
+        `recall` is the mean share of the true k nearest that is wanted; 1.0 is exact. `allow` and
+        `exclude` take ids or a `filter`, and `exclude` also one list of ids for each query.
+        """
+        searcher = self._searcher
+        if probes is None and exclude is None and type(queries) is np.ndarray and type(k) is int:
+            try:
+                known = searcher.prepared if allow is None else searcher.filtered[allow]
+                prepared = known[k, recall]
+            except (KeyError, TypeError):
+                pass
+            else:
+                if (found := searcher.quickly(queries, prepared)) is not None:
+                    return found
+        return searcher.search(queries, k, recall, probes, allow, exclude, threads)
+
+    def within(self, queries: Any, radius: float, **how: Any) -> list[Neighbours] | Neighbours:
+        """For each query, the rows at a distance of at most `radius`. Takes `search`'s keywords."""
+        return querying.within(self._searcher, queries, radius, **how)
+
+    def evaluate(self, queries: Any, k: int = 10, **how: Any) -> Evaluation:
+        """Measure a search against exact search of the stored rows. Takes `search`'s keywords."""
+        return querying.evaluate(self._searcher, queries, k, **how)
+
+    def filter(self, ids: Any) -> Filter:
+        """Prepare ids for use in many searches."""
+        return Filter.of(ids)
+
+    def codes(self, vectors: Any = None) -> np.ndarray:
+        """Region codes of these vectors, or of the rows in `ids` order: uint64 (rows, tables)."""
+        snapshot = self._snapshot
+        if not snapshot.hashing:  # a small index has had no need of one
+            from hashindex.building.build import with_hasher
+
+            with self._writing:
+                snapshot = self._publish(with_hasher(self._snapshot, self._options))
+        return querying.codes(snapshot, vectors)
+
+    def add(self, vectors: Any, ids: Any = None) -> np.ndarray:
+        """Insert rows, or replace those with these ids. Returns the ids."""
+        vectors = inputs.as_vectors(vectors, self.dim)
+        with self._writing:
+            numbered = ids is None
+            ids = changes.next_ids(self._snapshot, len(vectors)) if numbered else as_ids(ids).copy()
+            self._change(changes.added(self._snapshot, vectors, ids), ids.copy(), numbered)
+        return ids
+
+    def remove(self, ids: Any) -> int:
+        """Remove the rows with these ids, ignoring unknown ones. Returns how many went."""
+        ids = as_ids(ids)
+        with self._writing:
+            before = self._snapshot
+            rows = before.find(ids)
+            self._change(changes.removed(before, rows), ids[rows >= 0], False)
+            return before.size - len(self)
+
+    def get(self, ids: Any) -> np.ndarray:
+        """The stored vectors, shaped (ids, dim), or (dim,) for one bare id."""
+        snapshot, listed = self._snapshot, as_ids(ids)
+        rows = _find_any(snapshot, listed)
+        if (rows < 0).any():
+            raise KeyError(listed[rows < 0].tolist()[0])
+        vectors = snapshot.vectors(rows)
+        return vectors if np.iterable(ids) and not isinstance(ids, str) else vectors[0]
+
+    def tune(self, queries: Any) -> None:
+        """Calibrate to a sample of real queries, from now on. A few hundred are enough."""
+        from hashindex import upkeep
+        from hashindex.building.build import as_sample
+
+        sample = as_sample(queries, self._snapshot.settings)
+        with self._writing:
+            tuned = self._snapshot.but(queries=sample)
+            self._publish(upkeep.recalibrated(tuned, self._scanner, self._options))
+
+    def retrain(self) -> None:
+        """Learn the buckets again now. The index also does so by itself, when it needs to."""
+        from hashindex import upkeep
+
+        with self._writing:
+            self._publish(upkeep.relearned(self._snapshot, self._scanner, self._options))
+
+    def save(self, path: PathLike | None = None) -> None:
+        """Save atomically: to `path`, or to where the index was last opened or saved."""
+        with self._writing:
+            target = self._path if path is None else _resolved(path)
+            if target is None:
+                raise ValueError("this index has not been saved before, so save needs a path")
+            stamp, known = directory.new_stamp(), self._stamps.get(target)
+            if known:  # a save that reports failure may still have been committed
+                known.append(stamp)
+            directory.write(target, self._snapshot, stamp, known)
+            self._path, self._stamps[target], self._unsaved = target, [stamp], []
+
+    def refresh(self) -> None:
+        """Move to the newest save. Unsaved adds and removals are made again on top of it."""
+        from hashindex import upkeep
+
+        with self._writing:
+            if self._path is None:
+                raise ValueError("this index has not been saved or opened, so nothing is newer")
+            if directory.read_manifest(self._path)["stamp"] in self._stamps[self._path]:
+                return
+            newest, stamp = _read(self._path, self._preload, self._scanner, self._options)
+            if self._unsaved:
+                newest = changes.replayed(newest, self._snapshot, self._unsaved)
+                newest = upkeep.tidied(newest, self._scanner, self._options)
+            self._publish(newest)
+            self._stamps[self._path] = [stamp]
+
+    def info(self) -> dict[str, Any]:
+        """Settings, bucket sizes, calibrated recall and bytes by part, as plain values."""
+        from hashindex.describe import describe
+
+        return describe(self._snapshot, self._scanner)
+
+    @property
+    def ids(self) -> np.ndarray:
+        """In the order in which their rows were added."""
+        snapshot = self._snapshot
+        return snapshot.ids(snapshot.live_rows())
+
+    @property
+    def dim(self) -> int:
+        return self._snapshot.settings.dim
+
+    @property
+    def metric(self) -> str:
+        return self._snapshot.settings.metric
+
+    @property
+    def id_type(self) -> str | None:
+        """One of int64, uint64 and str, once there has been a row."""
+        return self._snapshot.id_type
+
+    @property
+    def scanner(self) -> str:
+        return self._scanner
+
+    def __len__(self) -> int:
+        return self._snapshot.size
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.ids.tolist())
+
+    def __contains__(self, id: object) -> bool:
+        try:
+            return bool(self._snapshot.find(as_ids([id]))[0] >= 0)
+        except (TypeError, ValueError):
+            return False
+
+    def __repr__(self) -> str:
+        return f"<hashindex.Index of {len(self):,} rows, dim={self.dim}, metric={self.metric!r}>"
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        with self._writing:
+            stamps = {path: list(known) for path, known in self._stamps.items()}
+            home = {"_path": self._path, "_stamps": stamps, "_unsaved": list(self._unsaved)}
+            return self._snapshot, self._scanner, self._options.threads, home
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        snapshot, scanner, threads, home = state
+        vars(self._start(snapshot, scanner, Options(threads))).update(home)
+
+    @property
+    def _snapshot(self) -> Snapshot:
+        return self._searcher.snapshot
+
+    def _publish(self, snapshot: Snapshot) -> Snapshot:
+        self._searcher = Searcher(snapshot, self._scanner)
+        return snapshot
+
+    def _change(self, snapshot: Snapshot, ids: np.ndarray, numbered: bool) -> None:
+        from hashindex import upkeep
+
+        if len(ids):
+            self._publish(upkeep.tidied(snapshot, self._scanner, self._options))
+            if self._path:
+                self._unsaved.append((ids, numbered))
+
+
+def _resolved(path: PathLike) -> Path:
+    if not os.fspath(path):
+        raise ValueError("the path is empty")
+    return Path(path).expanduser().resolve()
+
+
+def _find_any(snapshot: Snapshot, ids: np.ndarray) -> np.ndarray:
+    try:
+        return snapshot.find(ids)
+    except TypeError:  # an id of the other type is simply not there
+        return np.full(len(ids), -1)
+
+
+def _read(path: Path, preload: bool, scanner: str, options: Options) -> tuple[Snapshot, str]:
+    snapshot, stamp = directory.read(path, preload)
+    if snapshot.learned and scanner not in snapshot.calibrations:
+        from hashindex.building.pipeline import calibrated
+
+        snapshot = calibrated(snapshot, scanner, options)
+    return snapshot, stamp
+
+
+def _unlock_after_fork() -> None:
+    """The thread that was writing does not exist in the child."""
+    for index in _indexes:
+        index._writing = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_after_fork)

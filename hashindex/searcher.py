@@ -1,0 +1,222 @@
+"""Searching one snapshot: choosing the effort, and asking again where it proves too little."""
+
+import math
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from hashindex import inputs, limits
+from hashindex.calibration import COST, plan_of
+from hashindex.errors import DamagedIndexError
+from hashindex.filters import Filter, one_list_a_query
+from hashindex.hashing import MOST_PROBES
+from hashindex.ids import as_ids
+from hashindex.results import CosineNeighbours, Neighbours
+from hashindex.scan.kernel import compiled
+from hashindex.scan.native import QUERIES_A_THREAD, Admission, NativeScanner, Plan, Tally
+from hashindex.scan.records import address
+from hashindex.scan.simd import INSTRUCTIONS
+from hashindex.segment import count_set, is_set
+from hashindex.snapshot import Snapshot
+
+FLOAT32, INT64 = np.dtype(np.float32), np.dtype(np.int64)
+REMEMBERED = 256  # prepared searches
+
+
+def pick_scanner(name: str) -> str:
+    if inputs.one_of("scanner", name, "auto", "native", "faiss") != "auto":
+        return name
+    return "faiss" if INSTRUCTIONS == "portable" else "native"
+
+
+def make_scanner(snapshot: Snapshot, name: str) -> NativeScanner:
+    scanner = NativeScanner
+    if name == "faiss" and snapshot.model:
+        from hashindex.scan.faiss import FaissScanner as scanner
+    settings = snapshot.settings
+    return scanner(
+        settings.dim, settings.metric, snapshot.segments, snapshot.model, snapshot.hashing
+    )
+
+
+class Prepared(NamedTuple):
+    """A search that needs only its queries. `arrays` keeps what the job points to alive."""
+
+    job: int
+    k: int
+    arrays: tuple[Any, ...]
+
+
+class Searcher:
+    def __init__(self, snapshot: Snapshot, scanner: str) -> None:
+        self.snapshot, self.scanner = snapshot, make_scanner(snapshot, scanner)
+        self.calibration = snapshot.calibrations.get(scanner)
+        self.result = CosineNeighbours if snapshot.settings.metric == "cosine" else Neighbours
+        self.prepared: dict[tuple[Any, Any], Prepared] = {}
+        self.filtered: WeakKeyDictionary[Filter, dict[tuple[Any, Any], Prepared]] = (
+            WeakKeyDictionary()
+        )
+        self._bare, self._idle = (snapshot.settings.dim,), self.scanner.pool.idle
+        self._signed = snapshot.id_type == "int64"
+
+    def quickly(self, queries: np.ndarray, prepared: Prepared) -> Neighbours | None:
+        """Answer a few queries with the least Python, or give None for `search` to sort out."""
+        job, k, _ = prepared
+        if queries.dtype is not FLOAT32 or not queries.flags.c_contiguous:
+            queries = inputs.as_array(queries, "queries")
+        if queries.shape == self._bare:
+            count, ids, distances = 1, np.empty(k, INT64), np.empty(k, FLOAT32)
+        elif queries.shape[1:] == self._bare and (count := len(queries)) < 2 * QUERIES_A_THREAD:
+            ids, distances = np.empty((count, k), INT64), np.empty((count, k), FLOAT32)
+        else:
+            return None
+        work = self.scanner.pool.borrow()
+        trouble = self._run(job, work.address, id(queries), count, id(ids), id(distances))
+        self._idle.append(work)
+        if trouble:
+            return None
+        return tuple.__new__(self.result, (ids if self._signed else self._named(ids), distances))
+
+    def _named(self, found: np.ndarray) -> np.ndarray:
+        """The kernel gives integer ids itself, and row numbers where they are strings."""
+        if self.snapshot.id_type == "str":
+            return self.snapshot.ids(found)
+        return found.view(np.uint64) if self.snapshot.id_type == "uint64" else found
+
+    def search(
+        self,
+        queries: Any,
+        k: Any,
+        recall: Any = None,
+        probes: Any = None,
+        allow: Any = None,
+        exclude: Any = None,
+        threads: Any = None,
+        tally: Tally | None = None,
+    ) -> Neighbours:
+        snapshot, key = self.snapshot, (k, recall)
+        queries, bare = inputs.as_matrix(queries, snapshot.settings.dim, "queries")
+        k, threads = inputs.whole("k", k, 1), inputs.as_threads(threads)
+        if probes is not None and recall is not None:
+            raise ValueError("give recall or probes, not both")
+        probes = 0 if probes is None else inputs.whole("probes", probes, 1)
+        recall = snapshot.settings.recall if recall is None else inputs.as_recall(recall)
+        admission, admitted = self._admit(len(queries), allow, exclude)
+        most_excluded = 0 if admission.starts is None else np.diff(admission.starts).max(initial=0)
+        k = min(k, admitted - int(most_excluded))
+        if k * len(queries) > limits.RESULT_CELLS:
+            raise ValueError(f"one call returns at most {limits.RESULT_CELLS:,} results; split it")
+        if k == 0 or not len(queries):
+            inputs.check_values(queries, "query")
+            ids = snapshot.ids(np.empty((len(queries), k), np.int64))
+            distances = np.empty(ids.shape, np.float32)
+        else:
+            # How far down the unfiltered order the k-th admitted row may be expected.
+            share = admitted / snapshot.firsts[-1]
+            depth = math.ceil((k + 2.5 * math.sqrt(k * (1 - share))) / share)
+            plan = self._plan(k, depth, recall, probes, admitted)
+            if not probes and exclude is None:
+                self._prepare(key, allow, k, plan, admission)
+            found, distances = self._widening(
+                queries, k, plan, recall, probes, admission, admitted, threads, tally
+            )
+            ids = self._named(found)
+        return self.result(ids[0], distances[0]) if bare else self.result(ids, distances)
+
+    def _prepare(
+        self, key: tuple[Any, Any], allow: Any, k: int, plan: Plan | None, admission: Admission
+    ) -> None:
+        if (plan is None or self.scanner.needs_nothing_given) and isinstance(allow, Filter | None):
+            known = self.prepared if allow is None else self.filtered.setdefault(allow, {})
+            if len(known) >= REMEMBERED:
+                known.clear()
+            segments = self.scanner.admitting(admission)
+            job = self.scanner.job(k, plan, self.snapshot.id_type == "str", segments=segments)
+            self._run = compiled()
+            known[key] = Prepared(address(job), k, (job, segments, admission))
+
+    def _admit(self, count: int, allow: Any, exclude: Any) -> tuple[Admission, int]:
+        """The rows that may be returned, and how many they are before each query's exceptions."""
+        snapshot, admission, admitted = self.snapshot, Admission(), self.snapshot.size
+        lists = exclude if exclude is not None and one_list_a_query(exclude) else None
+        chosen = None if allow is None else Filter.of(allow)
+        if exclude is not None and lists is None:
+            chosen = ~Filter.of(exclude) if chosen is None else chosen & ~Filter.of(exclude)
+        if chosen is not None:
+            admission.bitmaps = [
+                chosen.bitmap(snapshot, s) & s.live_bits for s in snapshot.segments
+            ]
+            admitted = sum(map(count_set, admission.bitmaps))
+        if lists is not None:
+            if len(lists) != count:
+                raise ValueError(f"exclude has {len(lists)} lists for {count} queries")
+            lists = [as_ids(ids) for ids in lists]
+            rows = np.concatenate([np.arange(0), *(snapshot.find(ids) for ids in _joined(lists))])
+            keep = rows >= 0
+            for bits, first, end in zip(
+                admission.bitmaps or (), snapshot.firsts, snapshot.firsts[1:], strict=False
+            ):
+                inside = (rows >= first) & (rows < end)
+                keep[inside] = is_set(bits, rows[inside] - first)
+            pairs = np.unique(
+                (np.repeat(np.arange(count), [len(ids) for ids in lists]) << 32 | rows)[keep]
+            )
+            admission.excluded = pairs & 0xFFFFFFFF
+            admission.starts = np.searchsorted(pairs >> 32, np.arange(count + 1))
+        return admission, admitted
+
+    def _plan(self, k: int, depth: int, recall: float, probes: int, admitted: int) -> Plan | None:
+        """None where exact search is needed, or is cheaper."""
+        snapshot, rung = self.snapshot, None
+        if depth >= snapshot.firsts[-1] or not any(s.buckets for s in snapshot.segments):
+            return None
+        wanted = recall / max(snapshot.ceiling(k), 1e-9)
+        if self.calibration and wanted < 1:
+            # Admitted rows may all lie at the far end of the depth, where fewer are found.
+            rung = self.calibration.effort(2 * depth - k, wanted)
+        if probes:
+            if probes > (snapshot.model.buckets if snapshot.model else MOST_PROBES):
+                return None
+            margin = Plan().margin if rung is None else plan_of(rung).margin
+            return Plan(margin=margin + 0.5, probes=probes, depth=depth)
+        if rung is None or rung[COST] > admitted:
+            return None
+        plan = plan_of(rung)
+        return plan if plan.depth > 2 * depth - k else plan._replace(depth=depth)
+
+    def _widening(
+        self,
+        queries: np.ndarray,
+        k: int,
+        plan: Plan | None,
+        recall: float,
+        probes: int,
+        admission: Admission,
+        admitted: int,
+        threads: int,
+        tally: Tally | None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        numbered = self.snapshot.id_type == "str"
+        found, distances = self.scanner.search(
+            queries, k, plan, admission, numbered=numbered, threads=threads, tally=tally
+        )
+        again = np.flatnonzero(np.isnan(distances[:, 0]))
+        if len(again) and plan is None:
+            raise DamagedIndexError("the stored vectors give no distances; run `hashindex verify`")
+        if len(again) and plan:
+            short = np.isinf(distances[again, -1]) if k > 1 else np.full(len(again), True)
+            for chosen, wider in ((again[short], 2 * probes), (again[~short], probes)):
+                if len(chosen):
+                    deeper = self._plan(k, 3 * plan.depth, recall, wider, admitted)
+                    found[chosen], distances[chosen] = self._widening(
+                        *(queries[chosen], k, deeper, recall, wider, admission.of_queries(chosen)),
+                        *(admitted, threads, tally),
+                    )
+        return found, distances
+
+
+def _joined(lists: list[np.ndarray]) -> list[np.ndarray]:
+    """One array if the lists agree in type, so that they are looked up together."""
+    lists = [ids for ids in lists if len(ids)]
+    return [np.concatenate(lists)] if len({ids.dtype for ids in lists}) == 1 else lists

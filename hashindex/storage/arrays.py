@@ -1,0 +1,65 @@
+"""Arrays as .npy files, with spare bytes at the end so that kernels may read them in place."""
+
+import io
+import math
+import mmap
+import os
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hashindex.storage.memory import SLACK, own_copy, prefer_huge_pages
+from hashindex.storage.part import require
+
+MAPPED_FROM = 1 << 18  # bytes; a smaller file is read, and keeps no descriptor open
+
+
+def _header(dtype: np.dtype, shape: tuple[int, ...]) -> bytes:
+    header = io.BytesIO()
+    fields = {"descr": dtype.str, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(header, fields)
+    return header.getvalue()
+
+
+def checksum(array: np.ndarray) -> int:
+    return zlib.crc32(array.reshape(-1).view(np.uint8).data)
+
+
+def write_file(path: Path, *pieces: Any) -> None:
+    with open(path, "wb") as file:
+        for piece in pieces:
+            file.write(piece)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def write_array(path: Path, array: np.ndarray) -> dict[str, Any]:
+    """Returns the file's entry in the manifest."""
+    array = np.asarray(array, order="C")
+    values = array.reshape(-1).view(np.uint8).data
+    write_file(path, _header(array.dtype, array.shape), values, bytes(SLACK))
+    return {"dtype": array.dtype.str, "shape": array.shape, "crc32": checksum(array)}
+
+
+def read_array(path: Path, entry: dict[str, Any], verify: bool) -> np.ndarray:
+    """Small files are always checked in full, since they are read anyway."""
+    dtype, shape = np.dtype(entry["dtype"]), tuple(entry["shape"])
+    require(dtype.kind in "biuf" and min(shape, default=0) >= 0, f"{path.name} is not numeric")
+    with open(path, "rb") as file:
+        size, found = math.prod(shape) * dtype.itemsize, os.fstat(file.fileno()).st_size
+        np.lib.format.read_magic(file)
+        stated = np.lib.format.read_array_header_1_0(file)
+        require(stated == (shape, False, dtype), f"{path.name} holds another array")
+        start, wanted = file.tell(), file.tell() + size + SLACK
+        require(found == wanted, f"{path.name} has {found:,} bytes, not {wanted:,}")
+        if size < MAPPED_FROM:
+            array = own_copy(np.frombuffer(file.read(size), dtype).reshape(shape))
+        else:
+            memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            prefer_huge_pages(memory)
+            array = np.ndarray(shape, dtype, memory, start)
+    if verify or size < MAPPED_FROM:
+        require(checksum(array) == entry["crc32"], f"{path.name} fails its checksum")
+    return array

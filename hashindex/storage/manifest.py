@@ -1,0 +1,74 @@
+"""A snapshot as a JSON tree whose leaves are parts, and back."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from hashindex.calibration import Calibration
+from hashindex.hashing import FittedHasher, Hashing
+from hashindex.ids import Ids
+from hashindex.model import Buckets, Codebook, Model, Router
+from hashindex.rows import Rows
+from hashindex.segment import Column, Segment
+from hashindex.snapshot import Settings, Snapshot
+from hashindex.space import Space
+from hashindex.storage.part import Part
+
+Load = Callable[[type[Part], str], Any]
+_PARTS: dict[type, dict[str, type[Part]]] = {
+    Segment: {
+        "rows": Rows,
+        "ids": Ids,
+        "labels": Column,
+        "codes": Column,
+        "buckets": Buckets,
+        "live": Column,
+    },
+    Model: {"space": Space, "codebook": Codebook, "router": Router, "groups": Buckets},
+    Hashing: {"space": Space, "fitted": FittedHasher},
+}
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+
+
+def parts_of(value: Any) -> Iterator[Part]:
+    if isinstance(value, Part):
+        yield value
+    elif dataclasses.is_dataclass(value):
+        yield from parts_of(_fields(value))
+    elif isinstance(value, Mapping | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from parts_of(item)
+
+
+def describe(value: Any) -> Any:
+    """Each part appears as its name."""
+    if isinstance(value, Part):
+        return value.name
+    if dataclasses.is_dataclass(value):
+        value = _fields(value)
+    if isinstance(value, Mapping):
+        return {key: describe(item) for key, item in value.items()}
+    return [describe(item) for item in value] if isinstance(value, tuple) else value
+
+
+def rebuild(tree: dict[str, Any], load: Load) -> Snapshot:
+    def part(kind: type[Part], name: str | None) -> Any:
+        return None if name is None else load(kind, name)
+
+    def group(kind: type, names: dict[str, str] | None) -> Any:
+        return names and kind(**{key: part(of, names[key]) for key, of in _PARTS[kind].items()})
+
+    built = {
+        "settings": Settings(**tree["settings"]),
+        "segments": tuple(group(Segment, names) for names in tree["segments"]),
+        "hashing": group(Hashing, tree["hashing"]),
+        "model": group(Model, tree["model"]),
+        "calibrations": {key: part(Calibration, n) for key, n in tree["calibrations"].items()},
+        "held": part(Column, tree["held"]),
+        "queries": part(Column, tree["queries"]),
+        "ceilings": tuple(tree["ceilings"]),
+    }
+    return Snapshot(**(tree | built))
