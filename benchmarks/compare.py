@@ -58,7 +58,7 @@ folder = click.Path(file_okay=False, path_type=Path)
 @click.option("--cached-only", is_flag=True, help="Leave out builds that are not in the cache.")
 @click.option("--rounds", type=click.IntRange(min=0), default=3, help="0 only builds and tunes.")
 @click.option(
-    "--seconds", type=click.FloatRange(0, min_open=True), default=0.4, help="For each timing."
+    "--seconds", type=click.FloatRange(0, min_open=True), default=0.2, help="For each timing."
 )
 @click.option("--learn", is_flag=True, help="Give hashindex a set's `learn` sample of queries.")
 @click.option("--report-only", is_flag=True, help="Summarise the results already in the folder.")

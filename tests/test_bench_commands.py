@@ -54,7 +54,7 @@ def test_bench_lists_the_contenders_when_one_is_unknown(folder):
 
 
 def test_compare_gives_ratios_and_says_what_it_left_out(folder):
-    wanted = r"^hashindex|Exact|KMeans|tables=4"
+    wanted = r"^hashindex|KMeansBuckets.buckets=15|tables=4"
     result = invoke(compare.main, folder, "--build", wanted, "--seconds", 0.01)
     assert result.exit_code == 0, result.output
     summary = (folder / "main/summary.md").read_text()

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -42,7 +42,7 @@ class HashIndex(Contender):
     scanner: str = field(default="auto", repr=False)
     label: str = field(default="", repr=False)
     package = "hashindex"
-    modules = ("hashindex", "torch")
+    modules: ClassVar[tuple[str, ...]] = ("hashindex", "torch")
 
     @property
     def family(self) -> str:
@@ -89,6 +89,7 @@ class ClassicalLsh(HashIndex):
     label: str = field(default="classical LSH", repr=False)
     tables: int = 16
     bits: int = 12
+    modules = ("hashindex",)
 
     def configured_hasher(self) -> Any:
         return hashers.LSH(bits=self.bits, tables=self.tables)
