@@ -1,6 +1,6 @@
 """One set, measured: build, screen, tune, then time what is left side by side."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -66,13 +66,15 @@ def measure(data: Dataset, goals: Mapping[Contender, Sequence[Goal]], plan: Plan
     report = Report(data.name, rows, dim, len(data.queries), data.metric)
     truths = {k: Truth(data, k) for k in {goal.k for some in goals.values() for goal in some}}
     builds = [Build(contender, data, plan.cache) for contender in goals]
+    families = Counter(contender.family for contender in goals)
     with threadpool_limits(1):
         pilots = []
         for build in _built(builds, plan, report):
             tuners = {k: Tuner(build, truth, plan.patience) for k, truth in truths.items()}
             for goal in goals[build.contender]:
                 pilots.append(Entry(tuners[goal.k], goal, tuners[goal.k].pilot(goal)))
-            build.unload()
+            if families[build.contender.family] > 1:
+                build.unload()  # to bound memory; a family's only build is sure to be needed again
         plan.progress(f"{data.name}: tuning")
         entries = _finalists(pilots)
         reached = {(entry.family, entry.goal) for entry in entries}
