@@ -5,7 +5,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-import hashindex
+from hashindex import Index
 from hashindex.hashers import HNN, LSH, NDT, Autoencoder, Tree
 
 BITS = 6
@@ -32,8 +32,8 @@ def report(file: Path, device: str) -> None:
         ("autoencoder, no labels", Autoencoder(BITS), None),
         ("lsh, one table", LSH(BITS, tables=1), None),
     ]:
-        index = hashindex.Index.build(
-            rows, hasher=hasher, labels=known, routing="regions", device=device
+        index = Index.build(
+            rows, hasher=hasher, labels=known, routing="regions", device=device, threads=1
         )
-        show(name, index.search(queries, k=100, probes=1).ids)
-    show("exact search", index.search(queries, k=100, recall=1.0).ids)
+        show(name, index.search(queries, k=100, probes=1, threads=1).ids)
+    show("exact search", index.search(queries, k=100, recall=1.0, threads=1).ids)
