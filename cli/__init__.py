@@ -1,6 +1,7 @@
 """The `hashindex` command. The library is imported inside each command, so --help is instant."""
 
-import errno
+import os
+import sys
 from typing import Any
 
 import click
@@ -15,9 +16,10 @@ class _Group(click.Group):
     def invoke(self, context: click.Context) -> Any:
         try:
             return super().invoke(context)
+        except BrokenPipeError:  # the reader has had enough; spare Python its last flush
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return None
         except (ValueError, TypeError, OSError, ImportError, MemoryError) as error:
-            if getattr(error, "errno", None) == errno.EPIPE:
-                raise  # the reader has had enough; click leaves quietly
             message = " ".join(str(error).split()) or "there is not enough memory"
             raise click.ClickException(message) from error
 

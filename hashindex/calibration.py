@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hashindex.scan.native import ALL, Plan
+from hashindex.scan.records import ALL, Plan
 from hashindex.storage.part import Part, require, require_array
 
-COLUMNS = K, PROMISED, MEASURED, THRESHOLD, GROUPS, MARGIN, PROBES, SCANNED, COST = range(9)
+COLUMNS = K, PROMISED, MEASURED, THRESHOLD, GROUPS, MARGIN, PROBES, CAUTION, SCANNED, COST = range(
+    10
+)
 
 
 def _nines(recall: np.ndarray | float) -> np.ndarray:
@@ -33,8 +35,8 @@ class Calibration(Part):
         ks = np.unique(self.rungs[:, K])
         if not len(ks):
             return None
-        above = ks[min(np.searchsorted(ks, k), len(ks) - 1)]
-        below = ks[max(np.searchsorted(ks, k, "right") - 1, 0)]
+        above = ks[min(int(np.searchsorted(ks, k)), len(ks) - 1)]
+        below = ks[max(int(np.searchsorted(ks, k, "right")) - 1, 0)]
         low, high = self._at(below, recall), self._at(above, recall)
         if high is None and k < ks[-1] and k == above:  # nearer neighbours are the easier to find
             return self.effort(int(ks[ks > k][0]), recall)
@@ -70,4 +72,5 @@ class Calibration(Part):
 
 def plan_of(rung: np.ndarray) -> Plan:
     groups, probes = (math.ceil(rung[column] - 1e-9) for column in (GROUPS, PROBES))
-    return Plan(float(rung[THRESHOLD]), groups, float(rung[MARGIN]), probes, round(rung[K]))
+    threshold, margin, caution = rung[[THRESHOLD, MARGIN, CAUTION]].tolist()
+    return Plan(threshold, groups, margin, probes, caution, round(rung[K]))

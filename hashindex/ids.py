@@ -10,7 +10,11 @@ from hashindex.limits import ID_BYTES
 from hashindex.storage.memory import own_copy
 from hashindex.storage.part import Part, require, require_array
 
-DTYPES = {"int64": np.dtype(np.int64), "uint64": np.dtype(np.uint64), "str": np.dtype(object)}
+DTYPES: dict[str, np.dtype] = {
+    "int64": np.dtype(np.int64),
+    "uint64": np.dtype(np.uint64),
+    "str": np.dtype(object),
+}
 
 
 def as_ids(ids: Any) -> np.ndarray:

@@ -32,7 +32,7 @@ def as_array(values: Any, what: str) -> np.ndarray:
 
 def as_matrix(values: Any, dim: int | None, what: str) -> tuple[np.ndarray, bool]:
     """Shaped (rows, dim), and whether one bare vector was given. Values are not yet checked."""
-    shape = getattr(values, "shape", ())
+    shape: Any = getattr(values, "shape", ())
     if len(shape) == 2:  # before a file behind it is read
         check_dim(shape[1])
         check_rows(shape[0])

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hashindex.scan import blocks, records, tables
+from hashindex.scan.records import Plan
 from hashindex.space import Space
 from hashindex.storage.part import Part, require, require_array, require_spans
 
@@ -80,6 +81,7 @@ class Router(Part):
     group_costs: np.ndarray
     sizes: np.ndarray
     error: float
+    """How far a coded cost may be off, per unit of scale."""
 
     def check(self, width: int) -> None:
         size = tables.row_bytes(width)
@@ -106,6 +108,10 @@ class Model:
     def centres(self) -> np.ndarray:
         factor = -1 if self.space.metric == "ip" else -2
         return tables.weights(self.router.centres, self.space.width) / factor
+
+    def by_count(self, probes: int) -> Plan:
+        """A plan for a query's likeliest few buckets, as the build asks for them."""
+        return Plan(probes=probes, groups=12 + int(len(self.groups.spans) ** 0.7))
 
     def record(self) -> np.ndarray:
         space, codebook, router = self.space, self.codebook, self.router

@@ -74,8 +74,7 @@ class Rows(Part):
         lossy = storage == "int8" and np.dtype(dtype).itemsize > 1
         if not (lossy := lossy and rows.count >= FEWEST_FOR_INT8):
             rows.vectors = vectors = own_copy(vectors, dtype)
-        # A sketch is worth having if it saves more than half of the bytes read.
-        if lossy or (not few and 2 * tables.row_bytes(rows.dim) < vectors[0].nbytes + 64):
+        if lossy or (not few and vectors.itemsize > 1):
             rows._sketch(vectors, metric, centre)
         if lossy and metric == "cosine":
             rows.lengths = own_copy(lengths(vectors), np.float32)

@@ -14,8 +14,8 @@ from hashindex.hashing import MOST_PROBES
 from hashindex.ids import as_ids
 from hashindex.results import CosineNeighbours, Neighbours
 from hashindex.scan.kernel import compiled
-from hashindex.scan.native import QUERIES_A_THREAD, Admission, NativeScanner, Plan, Tally
-from hashindex.scan.records import address
+from hashindex.scan.native import QUERIES_A_THREAD, Admission, NativeScanner, Tally
+from hashindex.scan.records import Plan, address
 from hashindex.scan.simd import INSTRUCTIONS
 from hashindex.segment import count_set, is_set
 from hashindex.snapshot import Snapshot

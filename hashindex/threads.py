@@ -10,7 +10,10 @@ R = TypeVar("R")
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Those that this process may use, and no more than OMP_NUM_THREADS if that is set."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return min(count or 1, max(1, int(limit))) if limit.isdecimal() else count or 1
 
 
 def spread(function: Callable[[T], R], items: Iterable[T], threads: int) -> list[R]:

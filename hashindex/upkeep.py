@@ -17,7 +17,6 @@ from hashindex.building.options import Options
 from hashindex.changes import stored
 from hashindex.ids import Ids
 from hashindex.rows import chunks
-from hashindex.scan.native import Plan
 from hashindex.segment import Column, Segment
 from hashindex.snapshot import Snapshot
 
@@ -57,7 +56,7 @@ def bucketed(snapshot: Snapshot, segment: Segment, options: Options) -> Segment:
     if not model:
         return dataclasses.replace(segment, buckets=pipeline.list_by_region(segment))
     router, count = router_of(model), segment.rows.count
-    plan = Plan(probes=NEW_ROW_COPIES, groups=12 + int(len(model.groups.spans) ** 0.7))
+    plan = model.by_count(NEW_ROW_COPIES)
     runs = (segment.rows.take(run) for run in chunks(count, segment.rows.dim))
     places = np.concatenate(
         [router.route(run, NEW_ROW_COPIES, plan, False, options.threads)[0] for run in runs]
@@ -74,7 +73,7 @@ def bucketed(snapshot: Snapshot, segment: Segment, options: Options) -> Segment:
 
 def relearned(snapshot: Snapshot, scanner: str, options: Options) -> Snapshot:
     segments = (merged(snapshot, snapshot.segments),) if snapshot.size else ()
-    with options.limits():
+    with options.limits(snapshot.size):
         return pipeline.learn(snapshot.but(segments=segments), scanner, options)
 
 

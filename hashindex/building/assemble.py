@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hashindex.building.encode import Scores, coding_error, make_blocks
+from hashindex.building.encode import Scores, coding_error, make_blocks, typical_queries
 from hashindex.building.means import cluster, means
 from hashindex.model import Codebook, Model, Router
-from hashindex.rows import unit
 from hashindex.scan import tables
 from hashindex.scan.native import NativeScanner
 from hashindex.space import Space, squares
@@ -32,7 +31,7 @@ class Linear:
         return cls(-2 * centres, squares(centres))
 
 
-def group_buckets(centres: np.ndarray, metric: str, rng: np.random.Generator) -> np.ndarray:
+def group_buckets(centres: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return cluster(centres, -(-len(centres) // BUCKETS_A_GROUP), rng)
 
 
@@ -48,7 +47,7 @@ def assemble(
 ) -> Model:
     """`strays` is a sample of how queries differ from the typical query of a bucket they probe."""
     width, count = space.width, int(groups.max()) + 1
-    anchors = 0.5 * unit(centres) if by_direction else centres  # each bucket's typical query
+    anchors = typical_queries(centres) if by_direction else centres
     centre_table = tables.make_table(Linear.by_distance(centres, space.metric).weights)
     if space.metric != "ip":
         tables.biases(centre_table)[:] = squares(tables.weights(centre_table, width)) / 4

@@ -62,7 +62,7 @@ def build(
     needed = snapshot.size >= (pipeline.FEWEST_TO_LEARN if default else 2)
     if not needed and settings.hasher_settings is None:
         raise ValueError("a hasher with a module of your own needs at least 2 rows to learn from")
-    with progress_bar(progress) as step, options.limits():
+    with progress_bar(progress) as step, options.limits(snapshot.size):
         options = dataclasses.replace(options, step=step)
         snapshot = pipeline.learn(snapshot, scanner, options, hasher if needed else None)
     if settings.recall > snapshot.ceiling(10):
@@ -110,5 +110,5 @@ def with_hasher(snapshot: Snapshot, options: Options) -> Snapshot:
         return snapshot
     if snapshot.size < 2:
         raise ValueError("region codes need a hasher, and that needs at least 2 rows to learn from")
-    with options.limits():
+    with options.limits(snapshot.size):
         return pipeline.fit_hasher(snapshot, pipeline.fit_space(snapshot), None, options)

@@ -12,23 +12,28 @@ import numpy as np
 from hashindex.building.assemble import BUCKETS_A_GROUP
 from hashindex.building.exam import Paper
 from hashindex.building.place import MOST_COPIES
-from hashindex.calibration import COLUMNS, Calibration
+from hashindex.calibration import COLUMNS, COST, MEASURED, Calibration, plan_of
 from hashindex.hashing import MOST_PROBES
 from hashindex.rows import chunks
 from hashindex.scan import tables
-from hashindex.scan.native import ALL, NativeScanner, Plan
+from hashindex.scan.native import NativeScanner
+from hashindex.scan.records import ALL, Plan
 
 ROUTING_MISSES = np.array([600, 400, 270, 180, 120, 80, 50, 30, 17, 9, 4.5, 2, 0.7]) / 1000
 MARGINS = (-0.5, 0, 0.5, 1, 1.5, 2, 2.5, 3, 4, 6, 12, 24, 48)
-STANDARD_ERRORS = 2.5  # between the recall measured and the recall promised
+# Stored rows are easier than queries of another kind. Probing further for the queries that the
+# router is unsure of keeps the promise for those too. It matters most where the probes are few.
+CAUTIONS = np.array([1, 1, 1, 0.9, 0.65, 0.45, 0.3, 0.2, 0.2, 0.2, 0.2, 0.2, 0.2])
 SCATTER = 2.0  # how much dearer a byte is to read from a random row than in sequence
+PADDING = 1.4  # with each entry scanned comes a share of its bucket's weights and empty places
 FARTHEST = 1024  # buckets a query
 
 
 def promised(recalls: np.ndarray, k: int) -> float:
     # One query's worth of doubt stays even if the sample shows no miss at all.
     variance = recalls.var() + 1 / k / len(recalls)
-    return float(recalls.mean() - STANDARD_ERRORS * np.sqrt(variance / len(recalls)))
+    standard_errors = 2.5 if k == 1 else 2.0
+    return float(recalls.mean() - standard_errors * np.sqrt(variance / len(recalls)))
 
 
 def buckets_holding(scanner: NativeScanner, rows: np.ndarray) -> np.ndarray:
@@ -48,65 +53,100 @@ def buckets_holding(scanner: NativeScanner, rows: np.ndarray) -> np.ndarray:
 
 
 class Ladder:
-    def __init__(self, scanner: NativeScanner, paper: Paper, threads: int) -> None:
+    def __init__(
+        self, scanner: NativeScanner, paper: Paper, threads: int, guarded: bool = False
+    ) -> None:
+        """A `guarded` ladder expects queries that are unlike the paper's."""
+        self.cautions = np.full(len(CAUTIONS), Plan().caution)
+        self.doubt = (
+            0.0  # what caution leaves of the gap, which shrinks as the square of the misses
+        )
+        if guarded:
+            self.doubt = {1: 1.5, 10: 0.3}.get(paper.k, 0.0)
+            self.cautions = np.maximum(self.cautions, CAUTIONS * min(1, (10 / paper.k) ** 0.4))
         self.scanner, self.paper, self.threads = scanner, paper, threads
         fields = max(scanner.segments, key=lambda segment: segment.size).rows.fields()
         self.row_bytes = 32 + fields["row_bytes" if fields["sketch"] is None else "sketch_bytes"]
         self.rerank_bytes = SCATTER * (self.row_bytes + 96)
         self.entry_bytes = scanner.model.codebook.parts / 2 + 8 if scanner.model else 16
 
-    def rungs(self, enough: float) -> Iterator[list[float]]:
+    def rungs(self, enough: float = 0.9993, budget: float = np.inf) -> Iterator[list[float]]:
         rows = sum(segment.size for segment in self.scanner.segments)
         count, k = len(self.paper.queries), self.paper.k
-        for plan in self._learned_plans() if self.scanner.model else self._region_plans():
+        for plan, reached in self._learned_plans() if self.scanner.model else self._region_plans():
             recalls, tally = self.paper.mark(self.scanner, plan, self.threads)
-            read = tally.scanned * self.entry_bytes + tally.reranked * self.rerank_bytes
+            read = tally.scanned * self.entry_bytes * PADDING + tally.reranked * self.rerank_bytes
+            # A search widens a route that holds too few rows. That gain is not promised, since
+            # it would not carry over to the k between those measured.
+            promise = min(promised(recalls, k), reached)
+            promise -= self.doubt * (1 - promise) ** 2
             cost = read / count / self.row_bytes
-            yield [k, promised(recalls, k), recalls.mean(), *plan[:4], tally.scanned / count, cost]
-            if recalls.mean() >= enough or cost > rows:
+            yield [k, promise, recalls.mean(), *plan[:5], tally.scanned / count, cost]
+            if min(recalls.mean(), reached) >= enough or cost > min(rows, budget):
+                return
+            if (
+                promise > 0.992 and cost > rows / 30
+            ):  # the rest is slow to measure, and seldom asked
                 return
 
-    def _region_plans(self) -> Iterator[Plan]:
+    def affordable(self, recall: float, most_bytes: float) -> Plan:
+        """The plan that was measured to give this recall, or the best that reads no more."""
+        budget = most_bytes / self.row_bytes
+        rungs = np.array(list(self.rungs(recall, budget)))[-2:]
+        shares = [
+            np.interp(goal, rungs[:, c], range(len(rungs)))
+            for goal, c in ((recall, MEASURED), (budget, COST))
+        ]
+        return plan_of(rungs[0] + (rungs[-1] - rungs[0]) * min(shares))
+
+    def _region_plans(self) -> Iterator[tuple[Plan, float]]:
         assert self.scanner.hashing
         most = min(MOST_PROBES, 2 ** (self.scanner.hashing.hasher.bits or 64))
         for probes in np.unique(np.minimum(np.rint(1.6 ** np.arange(19)), most)):
-            yield Plan(probes=int(probes))
+            yield Plan(probes=int(probes)), 1.0
 
-    def _learned_plans(self) -> Iterator[Plan]:
-        needed, group_ranks, surprises, sizes = self._needs()
-        finite = surprises[np.isfinite(surprises)]
-        thresholds = np.quantile(needed, 1 - ROUTING_MISSES, method="higher") + 1e-3
-        thresholds = thresholds.clip(finite.min(), finite.max() + 1e-3)
-        scanning = np.array([sizes[surprises <= t].sum() for t in thresholds]) / len(sizes)
+    def _learned_plans(self) -> Iterator[tuple[Plan, float]]:
+        needed, group_ranks, surprises, sizes, entropies = self._needs()
+        plans, reached, scanning = [], [], []
+        for miss, caution in zip(ROUTING_MISSES, self.cautions, strict=True):
+            needs, routes = (x - caution * entropies for x in (needed, surprises))
+            threshold = np.quantile(needs, 1 - miss, method="higher")
+            known = routes[np.isfinite(routes)]
+            threshold = float(np.clip(threshold, known.min(initial=0), known.max(initial=0))) + 1e-3
+            plans.append(Plan(threshold, caution=caution))
+            reached.append(needs <= threshold)
+            scanning.append(sizes[routes <= threshold].sum() / len(sizes) * self.entry_bytes)
         # What it is worth paying for each unit of recall, from the slope of the routing curve.
-        prices = -np.gradient(scanning * self.entry_bytes) / np.gradient(ROUTING_MISSES)
-        prices = np.maximum.accumulate(prices)
-        middle = thresholds[np.argmin(abs(ROUTING_MISSES - 0.05))]
-        margins, losses, reranking = self._margin_curve(middle, np.mean(needed <= middle))
+        prices = np.maximum.accumulate(-np.gradient(scanning) / np.gradient(ROUTING_MISSES))
+        middle = len(plans) // 2
+        margins, losses, reranking = self._margin_curve(plans[middle], reached[middle].mean())
         counts = np.arange(1, group_ranks.max() + 2)
         group_bytes = BUCKETS_A_GROUP * self.entry_bytes / 2
-        plans = {}
-        for threshold, price in zip(thresholds, prices, strict=True):
-            ranks = np.bincount(group_ranks[needed <= threshold], minlength=len(counts))
+        for plan, found, price in zip(plans, reached, prices, strict=True):
+            ranks = np.bincount(group_ranks[found], minlength=len(counts))
             unopened = (ranks.sum() - ranks.cumsum()) / needed.size
             groups = counts[np.argmin(counts * group_bytes + price * unopened)]
             margin = margins[np.argmin(reranking + price * losses)]
             # A fifth more groups cost little, and queries unlike these need them.
-            plans[Plan(threshold, int(1.2 * groups) + 1, margin)] = None
-        yield from plans
-        yield Plan(thresholds[-1] + 1, ALL, margins[-1])
-        yield Plan(1e9, ALL, 2 * margins[-1])
+            yield plan._replace(groups=int(1.2 * groups) + 1, margin=margin), found.mean()
+        yield plan._replace(threshold=plan.threshold + 1, margin=margin + 0.5), 1.0
+        yield Plan(1e9, ALL, margin + 1), 1.0
+        yield Plan(1e9, ALL, 2 * margins[-1]), 1.0
 
     def _needs(self) -> tuple[np.ndarray, ...]:
         """The threshold and the group rank at which each true neighbour is reached; then the
-        threshold and the size of each bucket on each query's route.
+        threshold and the size of each bucket on each query's route; then each query's entropy.
         """
         model, queries = self.scanner.model, self.paper.queries
         assert model
         width = min(model.buckets, FARTHEST)
         routes, surprises = self.scanner.route(
-            queries, width, Plan(probes=width), False, self.threads
+            queries, width, Plan(probes=width, caution=0), False, self.threads
         )
+        plain, cautious = (
+            self.scanner.route(queries, 1, Plan(probes=1, caution=c), False)[1] for c in (0, 1)
+        )
+        entropies = np.nan_to_num(plain - cautious, posinf=0, neginf=0)
         stored = buckets_holding(self.scanner, self.paper.rows)
         groups, members = model.groups.entries()
         group_of = np.zeros(model.buckets + 1, int)
@@ -123,14 +163,14 @@ class Ladder:
             first = np.take_along_axis(stored[run], reached.argmin(axis=2)[..., None], 2)
             needed[run] = np.where(stored[run, :, 0] < 0, -np.inf, reached.min(axis=2))
             ranks[run] = group_ranks[run][query, group_of[first]][..., 0]
-        return needed, ranks, surprises, model.router.sizes[routes]
+        return needed, ranks, surprises, model.router.sizes[routes], entropies
 
-    def _margin_curve(self, threshold: float, reachable: float) -> tuple[np.ndarray, ...]:
+    def _margin_curve(self, plan: Plan, reachable: float) -> tuple[np.ndarray, ...]:
         """Margins, the recall that each loses, and the bytes that it reranks."""
         paper = self.paper.part(max(20, 1000 // int(self.paper.k**0.5 / 2 + 1)), self.paper.k)
         recalls, reranked = [], []
         for margin in MARGINS:
-            marks, tally = paper.mark(self.scanner, Plan(threshold, ALL, margin), self.threads)
+            marks, tally = paper.mark(self.scanner, plan._replace(margin=margin), self.threads)
             recalls.append(marks.mean())
             reranked.append(tally.reranked / len(marks) * self.rerank_bytes)
             level = len(recalls) > 3 and recalls[-1] - recalls[-2] < 0.0007
@@ -151,9 +191,10 @@ def calibrate(
     papers: Iterable[Paper],
     threads: int,
     tuned: bool = False,
-    enough: float = 0.9993,
 ) -> Calibration:
     papers = list(papers)
-    rungs = [rung for paper in papers for rung in Ladder(scanner, paper, threads).rungs(enough)]
+    rungs = [
+        rung for paper in papers for rung in Ladder(scanner, paper, threads, not tuned).rungs()
+    ]
     queries = max((len(paper.queries) for paper in papers), default=0)
     return Calibration(np.array(rungs, np.float64).reshape(-1, len(COLUMNS)), queries, tuned)

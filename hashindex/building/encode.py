@@ -36,7 +36,13 @@ def best_runs(weights: np.ndarray, most_parts: int) -> tuple[np.ndarray, np.ndar
     return errors, last
 
 
-def nearest_codewords(codebook: Codebook, targets: np.ndarray) -> np.ndarray:
+def nearest_codewords(
+    codebook: Codebook, targets: np.ndarray, gpu: str | None = None
+) -> np.ndarray:
+    if gpu:
+        from hashindex.training import dense
+
+        return dense.nearest_codewords(unit(targets), codebook.owners, codebook.codewords, gpu)
     codes = np.empty((len(targets), codebook.parts), np.uint8)
     blocks.nearest_codewords(
         targets, np.array(codebook.bounds), own_copy(codebook.codewords), codes
@@ -84,8 +90,9 @@ def make_blocks(
     list_count: int,
     scores: Callable[[np.ndarray, np.ndarray], Scores],
     threads: int = 1,
+    gpu: str | None = None,
 ) -> Buckets:
-    """Put each member in its list, with a code for the score that `scores(lists, members)` gives."""
+    """Put each member in its list, with a code for its `scores(lists, members)`."""
     order = np.argsort(lists, kind="stable")
     lists, members = lists[order], members[order]
     sizes = np.bincount(lists, minlength=list_count)
@@ -105,7 +112,7 @@ def make_blocks(
         targets, offsets, anchors = (
             np.ascontiguousarray(x, np.float32) for x in scores(lists[run], members[run])
         )
-        codes = nearest_codewords(codebook, targets)
+        codes = nearest_codewords(codebook, targets, gpu)
         blocks.write_entries(
             buckets.blocks, places[run], codes, targets, offsets, anchors, owners, codewords
         )
@@ -114,8 +121,18 @@ def make_blocks(
     return buckets
 
 
+def typical_queries(centres: np.ndarray) -> np.ndarray:
+    """Under inner product, the mean of the unit queries that probe a bucket with this centre."""
+    return 0.5 * unit(centres)
+
+
 def encode_rows(
-    model: Model, points: np.ndarray, rest: np.ndarray, stored: np.ndarray, threads: int = 1
+    model: Model,
+    points: np.ndarray,
+    rest: np.ndarray,
+    stored: np.ndarray,
+    threads: int,
+    gpu: str | None = None,
 ) -> Buckets:
     """`stored` gives each row's buckets, then -1. A code holds what the bucket's centre lacks."""
     centres, centre_squares = model.centres, tables.biases(model.router.centres)
@@ -125,12 +142,14 @@ def encode_rows(
         anchors = centres[buckets]
         targets = anchors - points[rows]
         if model.space.metric == "ip":
-            return targets, np.zeros(len(rows)), 0.5 * unit(anchors)
+            return targets, np.zeros(len(rows)), typical_queries(anchors)
         targets *= 2
         return targets, offsets[rows] - centre_squares[buckets], anchors
 
     rows, copies = np.nonzero(stored >= 0)
-    return make_blocks(model.codebook, stored[rows, copies], rows, model.buckets, scores, threads)
+    return make_blocks(
+        model.codebook, stored[rows, copies], rows, model.buckets, scores, threads, gpu
+    )
 
 
 def list_rows(keys: np.ndarray, rows: np.ndarray) -> Buckets:

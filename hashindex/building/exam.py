@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hashindex.scan.native import Admission, NativeScanner, Plan, Tally
+from hashindex.scan.native import Admission, NativeScanner, Tally
+from hashindex.scan.records import Plan
 
 # How many queries each k is measured on. A larger k varies less from one query to the next.
 QUERIES_AT = {1: 2000, 10: 2000, 100: 700, 1000: 80}

@@ -1,37 +1,34 @@
 """Learned routing: settle, find neighbours, train the router, place copies, encode."""
 
 import dataclasses
-from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
-from hashindex.building.assemble import Linear, assemble, group_buckets, router_of
-from hashindex.building.calibrate import calibrate
-from hashindex.building.encode import encode_rows, train_codebook
+from hashindex.building import graph
+from hashindex.building.assemble import Linear, group_buckets
+from hashindex.building.encode import encode_rows, train_codebook, typical_queries
 from hashindex.building.exam import Paper
 from hashindex.building.means import means
-from hashindex.building.options import Options
+from hashindex.building.options import Options, has_torch
+from hashindex.building.partition import Partition, first_router
 from hashindex.building.place import place
 from hashindex.building.settle import Settler
 from hashindex.building.sizing import CodeSizing, bucket_count
-from hashindex.calibration import plan_of
-from hashindex.model import Buckets, Model
+from hashindex.model import Buckets, Codebook, Model
 from hashindex.rows import unit
 from hashindex.scan.compiling import jit
-from hashindex.scan.native import NativeScanner, Plan
+from hashindex.scan.native import NativeScanner
 from hashindex.segment import Segment
-from hashindex.space import Space
+from hashindex.space import Space, squares
 
 NEIGHBOURS = 32
-GRAPH_RECALL = 0.98
-TAUGHT_NEIGHBOURS = 16
-CANDIDATES = 48  # buckets in each example's softmax
-BUCKET_PRICE = 20  # of opening a bucket, in rows scanned
-PLACING_RECALL = 0.86
-MOST_PROBES = 64
-ROUNDS = "tmtpt"
-EPOCHS = 1.5
-LEAST_STEPS = 60
+FIRST_ROWS, FIRST_RECALL = 30_000, 0.93  # of the rough graph that starts the router off
+GRAPH_RECALL = 0.98  # the neighbours that a graph misses are the ones that need copies
+CANDIDATES = 32, 64  # the fewest and the most buckets in an example's softmax
+EPOCHS, LEAST_STEPS = 1.5, 50
+PLACING_RECALL, PLACING_PROBES = 0.85, 64
+SIZING_RECALL = 0.97
 
 
 @jit
@@ -53,185 +50,142 @@ def _count_hits(
             rank[chosen[query, j]] = chosen.shape[1]
 
 
-@dataclass
 class Learner:
     """One segment's rows on their way into buckets. `held` rows never act as queries."""
 
-    segment: Segment
-    space: Space
-    exam: dict[int, Paper]
-    held: np.ndarray
-    real_queries: np.ndarray
-    options: Options
-    rng: np.random.Generator
+    def __init__(
+        self,
+        segment: Segment,
+        space: Space,
+        exam: dict[int, Paper],
+        held: np.ndarray,
+        regions: np.ndarray,
+        real_queries: np.ndarray,
+        options: Options,
+        rng: np.random.Generator,
+    ) -> None:
+        options.step("settling")
+        self.segment, self.real_queries, self.options, self.rng = (
+            segment,
+            real_queries,
+            options,
+            rng,
+        )
+        rows, self.paper = segment.rows, exam[100].part(400, NEIGHBOURS)
+        self.sizing = CodeSizing.measure(space, rows, exam[max(exam)])
+        width, parts = self.sizing.best(6 * rows.count**0.5, range(16, space.width + 1, 16))
+        self.space = space = space.narrowed(width)
+        self.points, self.rest = space.project_rows(rows)
 
-    def learn(self, regions: np.ndarray) -> tuple[Model, Buckets]:
-        rows, step = self.segment.rows, self.options.step
-        step("settling")
-        self.paper = self.exam[100].part(400, NEIGHBOURS)
-        sizing = CodeSizing.measure(self.space, rows, self.exam[1000])
-        widths = range(16, self.space.width + 1, 16)
-        width, self.parts = sizing.best(6 * rows.count**0.5, widths)
-        self.space = self.space.narrowed(width)
-        self.points, self.rest = self.space.project_rows(rows)
-        trainable = np.setdiff1d(np.arange(rows.count), self.held)
-        settler = Settler(self.space, self.parts, self.rng, self.options.threads)
-        buckets = bucket_count(rows.count)
-        self.centres, home = settler.settle(self.points, trainable, regions, buckets)
-        self.stored = home[:, None].astype(np.int32)
-        self.groups = group_buckets(self.centres, self.space.metric, self.rng)
-        self.askers = trainable[
-            np.argsort(self.groups[home[trainable]] * len(home) + home[trainable])
-        ]
-        self.queries = self.project_queries()
-        self.train_codebook()
-        self.costs = self.tempered(Linear.by_distance(self.centres, self.space.metric))
+        trainable = np.delete(np.arange(rows.count), held)
+        settler = Settler(space, parts, rng, options.threads)
+        centres, home = settler.settle(self.points, trainable, regions, bucket_count(rows.count))
+        groups, stored = group_buckets(centres, rng), home[:, None].astype(np.int32)
+        # Rows ask in the order of their buckets, so that each finds the last one's in cache.
+        self.askers = trainable[np.lexsort((home[trainable], groups[home[trainable]]))]
+        self.queries = self._project_queries()
+        radii = means(squares(self.points)[:, None], home, len(centres))[0][:, 0] - squares(centres)
+        shares = first_router(space, centres, radii.clip(0), home, self.paper)
+        codes = self._train_codebook(centres, stored, parts)
+        self.partition = Partition(space, centres, groups, stored, shares, *codes)
 
+    def learn(self) -> tuple[Model, Buckets]:
+        step, partition = self.options.step, self.partition
         step("finding neighbours")
-        self.graph = self.find_neighbours()
-        for action in ROUNDS:
-            step(
-                {"t": "training the router", "m": "training the router", "p": "placing copies"}[
-                    action
-                ]
-            )
-            {"t": self.train_router, "m": self.move_home, "p": self.place_copies}[action]()
+        # A router taught on a few rows' neighbours makes everyone else's cheaper to find.
+        few = np.arange(0, len(self.askers), min(5, 1 + len(self.askers) // FIRST_ROWS))
+        self._train_router(few, self._find_neighbours(few, FIRST_RECALL))
+        self._move_home()
+        everyone = np.arange(len(self.queries))
+        neighbours = self._find_neighbours(everyone, GRAPH_RECALL)
+        step("training the router")
+        self._train_router(everyone, neighbours)
+        step("placing copies")
+        self._place_copies(neighbours)
+        self._train_router(everyone, neighbours)
 
         step("encoding")
-        centres, sizes = means(self.points[trainable], self.stored[trainable], len(self.centres))
-        self.centres = np.where(sizes[:, None] > 0, centres, self.centres)
-        self.parts = sizing.best(self.scanned_at(0.95)[1], range(width, width + 1))[1]
-        self.train_codebook()
-        model = self.model()
-        return model, encode_rows(model, self.points, self.rest, self.stored, self.options.threads)
+        taught = np.full_like(partition.stored, -1)
+        taught[self.askers] = partition.stored[self.askers]
+        centres, sizes = means(self.points, taught, len(partition.centres))
+        partition.centres = np.where(sizes[:, None] > 0, centres, partition.centres)
+        return self._encode(SIZING_RECALL)
 
-    def project_queries(self) -> np.ndarray:
+    def _project_queries(self) -> np.ndarray:
         """What the router is taught on: the rows that may ask, then the user's own queries."""
-        rows = self.segment.rows
         if self.space.metric == "ip":
-            runs = np.array_split(self.askers, 1 + rows.count // 4096)
-            asked = [self.space.project_queries(rows.take(run)) for run in runs]
+            runs = np.array_split(self.askers, 1 + len(self.askers) // 4096)
+            asked = [self.space.project_queries(self.segment.rows.take(run)) for run in runs]
         else:
             asked = [self.points[self.askers]]
         return np.concatenate([*asked, self.space.project_queries(self.real_queries)])
 
-    def train_codebook(self) -> None:
-        some = self.rng.integers(len(self.askers), size=4096)
-        rows, by_direction = self.askers[some], self.space.metric == "ip"
-        last_copy = (self.stored[rows] >= 0).sum(axis=1) - 1
-        centres = self.centres[self.stored[rows, self.rng.integers(last_copy + 1)]]
+    def _train_codebook(
+        self, centres: np.ndarray, stored: np.ndarray, parts: int
+    ) -> tuple[Codebook, np.ndarray]:
+        """A codebook, and a sample of how queries stray from what their buckets expect."""
+        some = self.rng.integers(len(self.askers), size=3072)
+        rows = self.askers[some]
+        centres = centres[stored[rows, self.rng.integers((stored[rows] >= 0).sum(axis=1))]]
         residuals = centres - self.points[rows]
-        self.strays = self.queries[some] - 0.5 * unit(centres) if by_direction else -residuals
-        directions = self.strays if by_direction else unit(residuals)
-        self.codebook = train_codebook(residuals, directions, self.parts, self.rng)
+        if self.space.metric == "ip":
+            strays = directions = self.queries[some] - typical_queries(centres)
+        else:
+            strays, directions = -residuals, unit(residuals)
+        return train_codebook(residuals, directions, parts, self.rng), strays
 
-    def sizes(self) -> np.ndarray:
-        counts = np.bincount(self.stored[self.stored >= 0], minlength=len(self.centres))
-        return (counts + BUCKET_PRICE).astype(np.float32)
+    def _encode(self, recall: float) -> tuple[Model, Buckets]:
+        """With codes of the size that suits searches at this recall."""
+        partition, width, options = self.partition, self.space.width, self.options
+        parts = self.sizing.best(partition.effort(self.paper, recall)[1], range(width, width + 1))[
+            1
+        ]
+        codes = self._train_codebook(partition.centres, partition.stored, parts)
+        partition.codebook, partition.strays = codes
+        model, rows = partition.model(), (self.points, self.rest, partition.stored)
+        return model, encode_rows(model, *rows, options.threads, options.gpu)
 
-    def model(self, per_row: bool = True) -> Model:
-        """With the router as it stands: by each bucket's share per row stored, or by its share."""
-        sizes = self.sizes()
-        costs = Linear(self.costs.weights, self.costs.bias + per_row * np.log(sizes))
-        return assemble(
-            *(self.space, self.codebook, self.centres, self.groups, costs, sizes, self.strays),
-            by_direction=self.space.metric == "ip",
-        )
-
-    def route(
-        self, queries: np.ndarray, width: int, plan: Plan, per_row: bool = True
-    ) -> tuple[np.ndarray, np.ndarray]:
-        groups = int(self.groups.max()) + 1
-        plan = plan._replace(groups=12 + int(groups**0.7))
-        return router_of(self.model(per_row)).route(
-            queries, width, plan, True, self.options.threads
-        )
-
-    def reach(self, paper: Paper) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The exam's routes with their surprises, and which of their buckets hold each neighbour."""
-        width = min(256, len(self.centres))
-        routes, surprises = router_of(self.model()).route(
-            paper.queries, width, Plan(probes=width), False
-        )
-        return (
-            routes,
-            surprises,
-            (self.stored[paper.rows][..., None] == routes[:, None, None]).any(axis=2),
-        )
-
-    def tempered(self, costs: Linear) -> Linear:
-        """Distances, scaled so that their softmax best predicts where neighbours are."""
-        queries = self.space.project_queries(self.paper.queries)
-        raw = (queries @ costs.weights.T + costs.bias).astype(np.float64)
-        raw -= raw.min(axis=1, keepdims=True)
-        wanted = np.take_along_axis(raw, self.stored[self.paper.rows, 0], 1).mean(axis=1)
-        near = np.partition(raw, min(255, raw.shape[1] - 1), axis=1)[:, :256]
-        sharpness = 2.0 ** np.arange(-3, 6, 0.5) / max(np.median(near), 1e-12)
-        losses = [(t * wanted + np.log(np.exp(-t * near).sum(axis=1))).mean() for t in sharpness]
-        best = np.float32(sharpness[np.argmin(losses)])
-        return Linear(best * costs.weights, best * costs.bias + 0 * np.log(self.sizes()))
-
-    def scanned_at(self, recall: float) -> tuple[float, float]:
-        """The threshold that reaches this share of ten neighbours, and the rows that it scans."""
-        routes, surprises, holds = self.reach(self.paper.part(400, 10))
-        needed = np.where(holds, surprises[:, None], surprises[np.isfinite(surprises)].max()).min(
-            axis=2
-        )
-        threshold = float(np.quantile(needed, recall))
-        return threshold, float(self.sizes()[routes[surprises <= threshold]].sum() / len(routes))
-
-    def find_neighbours(self) -> np.ndarray:
-        model, rows, threads = self.model(False), self.segment.rows, self.options.threads
-        buckets = encode_rows(model, self.points, self.rest, self.stored, threads)
+    def _find_neighbours(self, numbers: np.ndarray, recall: float) -> np.ndarray:
+        rows, (model, buckets) = self.segment.rows, self._encode(recall)
         segments = [dataclasses.replace(self.segment, buckets=buckets)]
         scanner = NativeScanner(rows.dim, self.space.metric, segments, model)
-        rungs = calibrate(scanner, [self.paper], threads, enough=GRAPH_RECALL).rungs
-        plan = plan_of(rungs[-1])
-        graph = np.empty((len(self.queries), NEIGHBOURS), np.int32)
-        for start in range(0, len(self.askers), 16384):
-            asked = rows.take(self.askers[start : start + 16384])
-            graph[start : start + len(asked)] = scanner.search(
-                asked, NEIGHBOURS, plan, threads=threads
-            )[0]
-        graph[len(self.askers) :] = scanner.search(
-            self.real_queries, NEIGHBOURS, plan, threads=threads
-        )[0]
-        return graph
+        own = self.askers[numbers[numbers < len(self.askers)]]
+        real = self.real_queries[numbers[len(own) :] - len(self.askers)]
+        batches = chain(map(rows.take, np.array_split(own, 1 + len(own) // 16384)), [real])
+        return graph.find_neighbours(scanner, batches, own, self.paper, recall, self.options)
 
-    def train_router(self) -> None:
+    def _train_router(self, numbers: np.ndarray, neighbours: np.ndarray) -> None:
+        if not has_torch():
+            return
         from hashindex.training.router import BATCH, train_router
 
-        width = min(CANDIDATES, len(self.centres))
-        steps = max(LEAST_STEPS, round(EPOCHS * len(self.queries) / BATCH))
-        chosen = self.route(self.queries, width, Plan(probes=width))[0].astype(np.int32)
-        numbers = np.flatnonzero(chosen[:, -1] >= 0)
-        chosen, hits = chosen[numbers], np.zeros((len(numbers), width), np.uint8)
-        _count_hits(self.graph[numbers, 1 : 1 + TAUGHT_NEIGHBOURS], self.stored, chosen, hits)
+        partition, options = self.partition, self.options
+        probes = partition.effort(self.paper, 0.92)[1] / partition.sizes().mean()
+        width = min(int(np.clip(probes, *CANDIDATES)), len(partition.centres))
+        chosen = partition.route(self.queries[numbers], width, options.threads)
+        full = chosen[:, -1] >= 0
+        if not full.any():
+            return
+        chosen, hits = chosen[full], np.zeros((full.sum(), width), np.uint8)
+        _count_hits(neighbours[full, 1:], partition.stored, chosen, hits)
         order = chosen.argsort(axis=1)
-        examples = numbers, *(np.take_along_axis(x, order, 1) for x in (chosen, hits))
-        self.costs = Linear(
-            *train_router(
-                self.costs.weights,
-                self.costs.bias,
-                self.queries,
-                examples,
-                steps,
-                self.options.device,
-                int(self.rng.integers(2**31)),
-            )
-        )
+        examples = numbers[full], *(np.take_along_axis(x, order, 1) for x in (chosen, hits))
+        steps = max(LEAST_STEPS, round(EPOCHS * len(numbers) / BATCH))
+        start, seed = (partition.shares.weights, partition.shares.bias), self.rng.integers(2**31)
+        with options.limits(len(self.points), trains=True):
+            trained = train_router(*start, self.queries, examples, steps, options.device, int(seed))
+        partition.shares = Linear(*trained)
 
-    def move_home(self) -> None:
+    def _move_home(self) -> None:
+        """Each row moves to the bucket that a search for it would probe first."""
         if self.space.metric != "ip":
-            order = np.argsort(self.stored[:, 0])
-            self.stored[order, 0] = self.route(self.points[order], 1, Plan(probes=1))[0][:, 0].clip(
+            stored, order = self.partition.stored, np.argsort(self.partition.stored[:, 0])
+            stored[order] = self.partition.route(self.points[order], 1, self.options.threads).clip(
                 0
             )
 
-    def place_copies(self) -> None:
-        width = min(MOST_PROBES, len(self.centres))
-        plan = Plan(self.scanned_at(PLACING_RECALL)[0])
-        probes = self.route(self.queries, width, plan)[0].astype(np.int32)
-        self.stored = place(
-            self.graph, probes, self.stored[:, 0], len(self.centres), self.options.threads
-        )
+    def _place_copies(self, neighbours: np.ndarray) -> None:
+        partition, threads = self.partition, self.options.threads
+        buckets, threshold = len(partition.centres), partition.effort(self.paper, PLACING_RECALL)[0]
+        probes = partition.route(self.queries, min(PLACING_PROBES, buckets), threads, threshold)
+        partition.stored = place(neighbours, probes, partition.stored[:, 0], buckets, threads)

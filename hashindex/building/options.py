@@ -1,9 +1,11 @@
 """How a build runs, as opposed to what it builds."""
 
 import contextlib
+import importlib.util
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+ROWS_A_THREAD = 25_000
 STAGES = (
     "projecting",
     "hashing",
@@ -17,6 +19,10 @@ STAGES = (
 )
 
 
+def has_torch() -> bool:
+    return importlib.util.find_spec("torch") is not None
+
+
 @dataclass(frozen=True)
 class Options:
     threads: int
@@ -24,12 +30,27 @@ class Options:
     step: Callable[[str], None] = lambda stage: None
     """Told of each stage as it starts."""
 
+    @property
+    def gpu(self) -> str | None:
+        if self.device == "cpu" or not has_torch():
+            return None
+        from hashindex.training.device import pick_device
+
+        device = pick_device(self.device)
+        return str(device) if device.type == "cuda" else None
+
     @contextlib.contextmanager
-    def limits(self) -> Iterator[None]:
-        """Hold BLAS, and torch if it is in use, to our count of threads."""
+    def limits(self, rows: int, trains: bool = False) -> Iterator[None]:
+        """Hold BLAS, and torch if it `trains`, to as many of our threads as the rows can occupy."""
         from threadpoolctl import threadpool_limits
 
-        with threadpool_limits(self.threads):
+        threads = min(self.threads, 1 + rows // ROWS_A_THREAD)
+        with contextlib.ExitStack() as stack:
+            if trains:
+                from hashindex.training.device import on_threads
+
+                stack.enter_context(on_threads(threads))
+            stack.enter_context(threadpool_limits(threads, "blas"))
             yield
 
 

@@ -1,7 +1,6 @@
 """The stages of a build, in order. Each function takes a snapshot and gives a better one."""
 
 import dataclasses
-import importlib.util
 
 import numpy as np
 
@@ -9,7 +8,7 @@ from hashindex.building.calibrate import calibrate
 from hashindex.building.encode import list_rows
 from hashindex.building.exam import QUERIES, Paper, set_exam
 from hashindex.building.learn import Learner
-from hashindex.building.options import Options
+from hashindex.building.options import Options, has_torch
 from hashindex.building.sizing import bucket_count
 from hashindex.calibration import COST
 from hashindex.hashers import Hasher
@@ -27,10 +26,6 @@ FEWEST_QUERIES = 20
 SPACE_SAMPLE = 1 << 23  # values
 HASHER_SAMPLE = 65_536
 HASHER_WIDTH = 256
-
-
-def has_torch() -> bool:
-    return importlib.util.find_spec("torch") is not None
 
 
 def generator(snapshot: Snapshot) -> np.random.Generator:
@@ -67,7 +62,10 @@ def fit_hasher(
     space = space.narrowed(min(space.width, HASHER_WIDTH))
     sample = hasher_input(hasher, space, snapshot.vectors(rows))
     seed = settings.seed % 2**32
-    hasher.fit(sample, None if labels is None else labels[rows], device=options.device, seed=seed)
+    with options.limits(snapshot.size, trains=hasher.name != "lsh" and has_torch()):
+        hasher.fit(
+            sample, None if labels is None else labels[rows], device=options.device, seed=seed
+        )
     segments = tuple(dataclasses.replace(segment, codes=None) for segment in snapshot.segments)
     return snapshot.but(
         hashing=Hashing(space, FittedHasher(hasher, snapshot.size)), segments=segments
@@ -118,7 +116,7 @@ def learn(
         regions = (
             segment.codes.values[:, 0] if segment.codes else np.zeros(snapshot.size, np.uint64)
         )
-        model, buckets = Learner(segment, space, exam, held, taught, options, rng).learn(regions)
+        model, buckets = Learner(segment, space, exam, held, regions, taught, options, rng).learn()
         snapshot = snapshot.but(
             model=model, segments=(dataclasses.replace(segment, buckets=buckets),)
         )

@@ -8,7 +8,7 @@ from hashindex.building.assemble import Linear, assemble, group_buckets, router_
 from hashindex.building.encode import train_codebook
 from hashindex.building.means import cut, means
 from hashindex.model import Codebook
-from hashindex.scan.native import Plan
+from hashindex.scan.records import Plan
 from hashindex.space import Space
 
 PASSES = 5
@@ -26,7 +26,7 @@ class Settler:
     def nearest(self, points: np.ndarray, centres: np.ndarray, strays: np.ndarray) -> np.ndarray:
         """By the kernel's own two-level search, which grows slowly with the number of centres."""
         self.codebook = self.codebook or train_codebook(strays, strays, self.parts, self.rng)
-        groups = group_buckets(centres, "l2", self.rng)
+        groups = group_buckets(centres, self.rng)
         costs, sizes = Linear.by_distance(centres, "l2"), np.ones(len(centres))
         model = assemble(self.space, self.codebook, centres, groups, costs, sizes, strays, False)
         plan = Plan(probes=1, groups=6 + int(groups.max() ** 0.6))

@@ -10,14 +10,13 @@ from hashindex.building.exam import Paper
 from hashindex.rows import Rows, lengths
 from hashindex.space import Space
 
-ROWS_A_BUCKET = 56  # at 100,000 rows
+ROWS_A_BUCKET = 54  # at 100,000 rows
 MOST_PARTS = 256
-DEVIATIONS = 2.5  # of error, within which a row must be reranked
-FORCE = 0
+DEVIATIONS = 2.2  # of error, within which a row must be reranked
 
 
 def bucket_count(rows: int) -> int:
-    return max(1, round(rows / (ROWS_A_BUCKET * (max(rows, 30_000) / 1e5) ** 0.15)))
+    return max(1, round(rows / (ROWS_A_BUCKET * (max(rows, 30_000) / 1e5) ** 0.2)))
 
 
 @dataclass
@@ -26,10 +25,9 @@ class CodeSizing:
 
     errors: np.ndarray
     """The deviation of an estimated distance, by count of parts and by width."""
-    gaps: np.ndarray
-    """How far each query's neighbours lie beyond its tenth, in the same units."""
+    reranking: np.ndarray
+    """The bytes that reranking would read, for each of those."""
     dim: int
-    rerank_bytes: float
 
     @classmethod
     def measure(cls, space: Space, rows: Rows, paper: Paper) -> "CodeSizing":
@@ -65,20 +63,30 @@ class CodeSizing:
         errors = np.sqrt(coding + left_out) / np.maximum(slopes, 1e-3) ** 2
         gaps = (scores - scores[:, min(9, paper.k - 1), None]) / size
         row_bytes = rows.fields()["row_bytes" if rows.sketch is None else "sketch_bytes"]
-        return cls(errors, np.sort(gaps.ravel()), rows.dim, SCATTER * (row_bytes + 128) / len(gaps))
+        reranking = _rows_within(gaps, DEVIATIONS * errors) * SCATTER * (row_bytes + 128)
+        return cls(errors, reranking, rows.dim)
 
     def best(self, scanned: float, widths: range) -> tuple[int, int]:
-        """The width and the count of parts that read fewest bytes, for this many entries scanned."""
-        if FORCE:
-            return divmod(FORCE, 1000)
+        """The width and the count of parts that read fewest bytes, given the entries scanned."""
         width, parts = np.meshgrid(widths, range(8, len(self.errors), 8))
-        errors = self.errors[parts, width - 1]
-        reranking = np.searchsorted(self.gaps, DEVIATIONS * errors) * self.rerank_bytes
-        reranking *= np.maximum(1, DEVIATIONS * errors / (self.gaps[-len(self.gaps) // 10] + 1e-30))
+        errors, reranking = self.errors[parts, width - 1], self.reranking[parts, width - 1]
         cached = 0.2 * width * (self.dim + 200)  # the projection and the router stay in cache
-        costs = scanned * parts / 2 + reranking + cached + errors
+        costs = scanned * parts / 2 + reranking + cached + errors  # the last rules out misfits
         best = np.unravel_index(costs.argmin(), costs.shape)
         return int(width[best]), int(parts[best])
+
+
+def _rows_within(gaps: np.ndarray, margins: np.ndarray) -> np.ndarray:
+    """How many rows lie within each margin of a query's tenth neighbour, on average.
+
+    Counts grow as a power of the gap, which carries them on past the neighbours that are known.
+    """
+    known = gaps.shape[1]
+    near, far = gaps[:, known // 10] + 1e-12, gaps[:, -1] + 2e-12
+    powers = (np.log(10) / np.log(np.maximum(far / np.abs(near), 1.01))).clip(1, 4)
+    grid = np.geomspace(1e-4, 100, 200)[:, None]
+    counts = np.minimum(known * (grid / far) ** powers, 10 * known).mean(axis=1)
+    return np.interp(margins, grid[:, 0], counts)
 
 
 def _shape(offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

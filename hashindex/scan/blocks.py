@@ -46,7 +46,7 @@ from hashindex.scan.simd import (
 )
 from hashindex.storage.memory import allocate
 
-BYTES_AHEAD = 4096
+BYTES_AHEAD = 10000
 
 
 def block_bytes(parts: int) -> int:

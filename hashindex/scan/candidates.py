@@ -8,7 +8,7 @@ from hashindex.scan.blocks import queue, scan
 from hashindex.scan.compiling import inner
 from hashindex.scan.distances import dot
 from hashindex.scan.records import BIG, FLOAT32
-from hashindex.scan.route import score, tick
+from hashindex.scan.route import score
 from hashindex.scan.select import REAL, cutoff, find, pick
 from hashindex.scan.simd import f32, i32, i64, prefetch, u8
 
@@ -86,7 +86,6 @@ def from_codes(job: Any, work: Any, model: Any, segment: Any, probes: int) -> No
         blocks = queue(work, blocks, span, bases[i], error * reach)
         work.scanned += i32(span)[1]
     scan(work, segment.blocks, model.parts, blocks)
-    tick(work, 3)
     if job.hide:
         hide(work, segment, blocks)
     picks, listed, want = i32(work.picks), i32(work.block_list), job.depth + job.depth // 4

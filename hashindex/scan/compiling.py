@@ -1,6 +1,7 @@
 """Numba's compiler, with a cache that follows every file a kernel is made of."""
 
 import contextlib
+import functools
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -23,10 +24,10 @@ def jit(function: Callable[..., Any], **options: Any) -> Any:
     return compiled
 
 
-def inner(function: Callable[..., Any]) -> Any:
+def inner(function: Callable[..., Any], **options: Any) -> Any:
     """Compile a function that only kernels call. It takes numbers, records and vectors."""
     compiled: Any = numba.njit(
-        error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True
+        error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, **options
     )(function)
     # Numba would compile it once more for each constant that it is called with.
     template = compiled.get_call_template
@@ -34,3 +35,6 @@ def inner(function: Callable[..., Any]) -> Any:
         tuple(map(numba.types.unliteral, args)), keywords
     )
     return compiled
+
+
+inlined = functools.partial(inner, forceinline=True)

@@ -5,7 +5,7 @@ from typing import Any
 
 from hashindex.limits import VALUE
 from hashindex.metrics import COSINE, IP
-from hashindex.scan.compiling import inner
+from hashindex.scan.compiling import inlined, inner
 from hashindex.scan.records import FLOAT16, FLOAT32, SKETCH, UINT8
 from hashindex.scan.simd import (
     absolute,
@@ -26,7 +26,7 @@ UNDERFLOW = 1e-24  # a float32 sum of squares below this may have lost its terms
 NO_LENGTH = 1e-36  # a shorter vector has no direction
 
 
-@inner
+@inlined
 def load(row: int, kind: int, j: int) -> Any:
     if kind == FLOAT32:
         return load_floats(row + 4 * j)
@@ -37,28 +37,41 @@ def load(row: int, kind: int, j: int) -> Any:
     return floats_from_int8(row + j)
 
 
-@inner
+@inlined
+def dot_and_square(row: int, kind: int, dim: int, other: int) -> tuple[float, float]:
+    """The row's product with a zero-padded float32 vector, and with itself."""
+    x = y = xx = yy = floats(0.0)
+    last = (dim - 1) & ~15
+    for j in range(0, last, 16):
+        values = load(row, kind, j)
+        # Sums in turn hide the latency of one.
+        x, y = y, multiply_add(values, load_floats(other + 4 * j), x)
+        xx, yy = yy, multiply_add(values, values, xx)
+    values = first_lanes(load(row, kind, last), dim - last)
+    x = multiply_add(values, load_floats(other + 4 * last), x)
+    return total(x + y), total(multiply_add(values, values, xx) + yy)
+
+
+@inlined
 def dot(row: int, kind: int, dim: int, other: int) -> float:
-    x, j = floats(0.0), 0
-    while j + 16 < dim:
-        x = multiply_add(load(row, kind, j), load_floats(other + 4 * j), x)
-        j += 16
-    return total(x + first_lanes(load(row, kind, j) * load_floats(other + 4 * j), dim - j))
+    return dot_and_square(row, kind, dim, other)[0]
 
 
-@inner
+@inlined
 def square_sum(row: int, kind: int, dim: int, factor: float, shift: int, weight: float) -> float:
     """The squared length of row * factor + shift * weight."""
     factors, weights = floats(factor), floats(weight)
-    x = y = floats(0.0)
-    for j in range(0, dim, 16):
+    w = x = y = z = floats(0.0)
+    last = (dim - 1) & ~15
+    for j in range(0, last, 16):
         gap = multiply_add(load(row, kind, j), factors, load_floats(shift + 4 * j) * weights)
-        gap = first_lanes(gap, dim - j)
-        x, y = y, multiply_add(gap, gap, x)  # two sums in turn hide the latency of one
-    return total(x + y)
+        w, x, y, z = x, y, z, multiply_add(gap, gap, w)
+    gap = multiply_add(load(row, kind, last), factors, load_floats(shift + 4 * last) * weights)
+    gap = first_lanes(gap, dim - last)
+    return total((multiply_add(gap, gap, w) + x) + (y + z))
 
 
-@inner
+@inlined
 def length(row: int, kind: int, dim: int, shift: int, weight: float) -> float:
     """The length of row + shift * weight, however small."""
     square = square_sum(row, kind, dim, 1.0, shift, weight)
@@ -100,9 +113,21 @@ def distance(job: Any, work: Any, segment: Any, number: int) -> float:
         if job.metric == COSINE and f32(segment.lengths)[number] == 0:
             return 1.0
         row, kind = work.decoded, FLOAT32
+    # Written out, so that the commonest types get loops with no choice left in them.
+    if kind == FLOAT32:
+        return compare(job, work, row, FLOAT32)
+    return compare(job, work, row, UINT8) if kind == UINT8 else compare(job, work, row, kind)
+
+
+@inlined
+def compare(job: Any, work: Any, row: int, kind: int) -> float:
+    dim = job.dim
     if job.metric == IP:
         return -dot(row, kind, dim, work.query)
     if job.metric == COSINE:
+        product, square = dot_and_square(row, kind, dim, work.query)
+        if square >= UNDERFLOW and product < 0.98 * math.sqrt(square):
+            return min(1 - product / math.sqrt(square), 2.0)
         size = length(row, kind, dim, work.query, 0.0)
         if min(size, work.length) <= NO_LENGTH:
             return 1.0

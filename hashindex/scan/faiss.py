@@ -9,7 +9,8 @@ import numpy as np
 
 from hashindex.model import Buckets, Model
 from hashindex.rows import chunks
-from hashindex.scan.native import NativeScanner, Plan, Tally
+from hashindex.scan.native import NativeScanner, Tally
+from hashindex.scan.records import Plan
 from hashindex.segment import Segment
 
 TRAINING_ROWS = 4096

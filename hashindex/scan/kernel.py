@@ -23,9 +23,9 @@ from hashindex.scan.records import (
     as_work,
 )
 from hashindex.scan.rerank import note_rivals, rerank, trim
-from hashindex.scan.route import project, report, route, tick
+from hashindex.scan.route import project, report, route
 from hashindex.scan.select import key_score
-from hashindex.scan.simd import append_lanes, array_data, f32, i32, i64, ticks, u8
+from hashindex.scan.simd import append_lanes, array_data, f32, i32, i64, u8
 
 CHUNK_BYTES = 400_000  # exact search takes all its queries past this much data at a time
 
@@ -49,6 +49,7 @@ def list_admitted(work: Any, segment: Any, begin: int, end: int) -> int:
         if segment.admitted:
             mask &= bits[row >> 3] + 256 * bits[(row >> 3) + 1]
         count += append_lanes(work.rows + 4 * count, mask, row)
+    work.in_sequence = 2 * count > end - begin
     return count
 
 
@@ -61,6 +62,7 @@ def search(job: Any, work: Any, query: int, probes: int) -> None:
         if segment.spans == 0:
             work.scanned += segment.rows
             rerank(job, work, segment, list_admitted(work, segment, 0, segment.rows), True)
+            work.in_sequence = False
             continue
         if segment.keys:
             for i in range(probes if job.model else job.given_count):
@@ -71,9 +73,7 @@ def search(job: Any, work: Any, query: int, probes: int) -> None:
         else:
             from_codes(job, work, as_model(job.model), segment, probes)
         forget(work)
-        tick(work, 4)
         rerank(job, work, segment, work.kept, False)
-        tick(work, 6)
         if work.dropped:
             note_rivals(job, work, segment, work.dropped)
 
@@ -135,6 +135,7 @@ def resume(job: Any, work: Any, query: int, keys: int) -> None:
 def exact(job: Any, work: Any, queries: int, count: int, keys: int) -> int:
     for i in range(count * job.k):
         i64(keys)[i] = WORST
+    bad = 0
     for number in range(job.segment_count):
         segment = as_segment(job.segments + number * SEGMENT_BYTES)
         size = segment.sketch_bytes if segment.sketch else segment.row_bytes
@@ -142,10 +143,10 @@ def exact(job: Any, work: Any, queries: int, count: int, keys: int) -> int:
         for begin in range(0, segment.rows, chunk):
             rows = list_admitted(work, segment, begin, min(begin + chunk, segment.rows))
             work.scanned += rows * count
-            bad = exact_round(job, work, queries, count, keys, segment, rows) if rows else 0
-            if bad:
-                return bad
-    return 0
+            if rows and not bad:
+                bad = exact_round(job, work, queries, count, keys, segment, rows)
+    work.in_sequence = False
+    return bad
 
 
 def _run(job_address: int, work_address: int, queries: int, count: int, ids: int, out: int) -> int:
@@ -161,7 +162,6 @@ def _run(job_address: int, work_address: int, queries: int, count: int, ids: int
         return bad
     for query in range(count):
         probes = 0
-        work.last = ticks()
         if job.mode == EXACT:
             resume(job, work, query, ids)
         else:
@@ -173,17 +173,13 @@ def _run(job_address: int, work_address: int, queries: int, count: int, ids: int
                 return -1 - query
             elif job.model:
                 project(job, work, model)
-            tick(work, 0)
             if job.model:
                 probes = route(job, work, model)
-                work.probed_count += probes
-            tick(work, 2)
         row_ids, row_out = ids + 8 * job.k * query, out + 4 * job.k * query
         if job.mode == SEARCH:
             search(job, work, query, probes)
         if job.mode in (SEARCH, EXACT):
             unanswered += not write_result(job, work, row_ids, row_out)
-            tick(work, 7)
         else:
             report(work, probes, job.k, row_ids, row_out)
     return unanswered

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,22 +13,12 @@ from hashindex.metrics import METRICS
 from hashindex.model import Model
 from hashindex.scan import records
 from hashindex.scan.kernel import compiled
+from hashindex.scan.records import Plan
 from hashindex.scan.work import Pool
 from hashindex.segment import Segment
 from hashindex.threads import spread
 
-ALL = 2**31
 QUERIES_A_THREAD = 64  # fewer than this do not pay for starting one
-
-
-class Plan(NamedTuple):
-    """How hard to search. `probes`, unless 0, stands in for `threshold`."""
-
-    threshold: float = 0.0
-    groups: int = ALL
-    margin: float = 2.0
-    probes: int = 0
-    depth: int = 1
 
 
 @dataclass

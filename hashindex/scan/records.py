@@ -1,6 +1,6 @@
 """The structures that Python fills and the kernels read. Arrays appear as their addresses."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,7 +9,20 @@ from hashindex.scan.simd import record
 BIG = 3e38  # the score of padding, above every real one
 FLOAT32, FLOAT16, UINT8, INT8, SKETCH = range(5)  # how a segment holds its vectors
 SEARCH, EXACT, ROUTE, ROUTE_PROJECTED = range(4)  # what a job does
+ALL = 2**31  # groups
 WORST = 2**63 - 1  # the key of an empty place in a result
+
+
+class Plan(NamedTuple):
+    """How hard to search. `probes`, unless 0, stands in for `threshold`."""
+
+    threshold: float = 0.0
+    groups: int = ALL
+    margin: float = 2.0
+    probes: int = 0
+    caution: float = 0.1
+    """The share of its entropy that a query adds to the threshold: unsure ones probe further."""
+    depth: int = 1
 
 
 def _struct(integers: str, reals: str = "") -> np.dtype:
@@ -34,7 +47,7 @@ MODEL = _struct(
 JOB = _struct(
     "mode metric dim k depth segments segment_count model numbered probes groups"
     " given given_count excluded excluded_starts hide",
-    "threshold margin",
+    "threshold margin caution",
 )
 # One thread's buffers, then the state of the query in hand.
 BUFFERS = (
@@ -43,8 +56,9 @@ BUFFERS = (
     " slacks estimates hopes rows refused lower top sorted seen seen_rows rivals weights"
 )
 WORK = _struct(
-    BUFFERS + " block_capacity found settled kept dropped rival_count excluded excluded_count"
-    " scanned reranked probed_count last",
+    BUFFERS
+    + " block_capacity found settled kept dropped in_sequence rival_count excluded excluded_count"
+    " scanned reranked",
     "bound length projected_step table_step estimate_bound",
 )
 as_segment, as_model, as_job, as_work = map(record, (SEGMENT, MODEL, JOB, WORK))

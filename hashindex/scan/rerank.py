@@ -12,8 +12,7 @@ import numpy as np
 from hashindex.metrics import COSINE, IP
 from hashindex.scan.compiling import inner
 from hashindex.scan.distances import distance, dot, length
-from hashindex.scan.records import BIG, FLOAT32
-from hashindex.scan.route import tick
+from hashindex.scan.records import BIG, FLOAT32, INT8, UINT8
 from hashindex.scan.select import FEW_KEYS, cutoff, find, key_score, make_key, pick, sort_keys
 from hashindex.scan.simd import (
     at_most_or,
@@ -27,43 +26,65 @@ from hashindex.scan.simd import (
     maximum,
     multiply_add,
     prefetch,
+    reciprocal,
     square_root,
     store,
     to_floats,
 )
-from hashindex.scan.tables import LINES_AHEAD, fetch, products, quantise
+from hashindex.scan.tables import LINES_AHEAD, byte_products, fetch, products, quantise
 
 LIKELY_ERROR = 0.7  # in steps: 2.4 standard deviations of rounding error along one direction
 
 
 @inner
+def has_bounds(segment: Any) -> bool:
+    bytes_ = segment.kind == UINT8 or segment.kind == INT8
+    return segment.sketch != 0 or (bytes_ and segment.row_bytes * 255**2 < 2**31)
+
+
+@inner
 def lower_bounds(job: Any, work: Any, segment: Any, rows: int, count: int, error: float) -> None:
-    """Fill work.lower with distances that the rows reach if rounding cost them `error` steps."""
-    dim, weight = job.dim, floats(0.0 if job.metric == IP else -1.0)
+    """Fill work.lower with distances that the rows reach if rounding cost them `error` steps.
+
+    Rows of bytes are their own sketches, with no centre and no rounding.
+    """
+    dim, sketched = job.dim, segment.sketch != 0
+    centre = segment.centre if sketched else work.query
+    weight = floats(-1.0 if sketched and job.metric != IP else 0.0)
     for at in range(0, 4 * dim, 64):
-        centre = first_lanes(load_floats(segment.centre + at), dim - at // 4)
-        store(work.shifted + at, multiply_add(centre, weight, load_floats(work.query + at)))
-    step = quantise(work.shifted, dim, work.shorts)
+        shift = first_lanes(load_floats(centre + at), dim - at // 4)
+        store(work.shifted + at, multiply_add(shift, weight, load_floats(work.query + at)))
+    step = quantise(work.shifted, dim, work.shorts, sketched)
     size = length(work.shifted, FLOAT32, dim, work.shifted, 0.0)
-    products(work, segment.sketch, segment.sketch_bytes, dim, rows, count, work.shorts)
+    if sketched:
+        products(work, segment.sketch, segment.sketch_bytes, dim, rows, count, work.shorts)
+    else:
+        byte_products(work, segment.vectors, dim, segment.kind == INT8, rows, count, work.shorts)
     inverse = 1 / max(size, 1e-30)  # lengths are taken relative to this, to stay within float32
-    base = -dot(segment.centre, FLOAT32, dim, work.query) if job.metric == IP else 0.0
+    base = -dot(centre, FLOAT32, dim, work.query) if sketched and job.metric == IP else 0.0
+    rounding = error if sketched else 0.0
     for at in range(0, 4 * count, 64):
-        steps = load_floats(work.scales + at)
+        spread = square_root(to_floats(load_ints(work.biases + at)))
+        if sketched:
+            steps = load_floats(work.scales + at)
+        else:
+            steps = (
+                reciprocal(maximum(spread, floats(1.0))) if job.metric == COSINE else floats(1.0)
+            )
         along = to_floats(load_ints(work.dots + at)) * floats(step * inverse) * steps
-        spread = square_root(to_floats(load_ints(work.biases + at))) * steps
+        spread *= steps
         # The query's own rounding, and float32's, move `along` by up to this much.
         along = multiply_add(spread, floats(error * step * inverse + 1e-6), along)
         if job.metric == IP:
             lower = floats(base - 1e-6 * abs(base))
-            lower -= multiply_add(steps, floats(error), along) * floats(size)
+            lower -= multiply_add(steps, floats(rounding), along) * floats(size)
         else:
             spread *= floats(inverse)
             square = multiply_add(spread, spread, floats((size * inverse) ** 2 - 1e-6))
             square = multiply_add(along, floats(-2 * inverse), square)
             lower = square_root(maximum(square, floats(0.0))) * floats(1 / inverse)
             lower = at_most_or(lower, floats(BIG / 4), floats(0.0))  # overflow bounds nothing
-            lower = multiply_add(steps, floats(-error), lower)
+            lower = multiply_add(steps, floats(-rounding), lower)
             if job.metric == COSINE:
                 lower = maximum(lower - floats(3e-7), floats(0.0))
                 lower = lower * lower * floats(0.5)
@@ -119,12 +140,12 @@ def measure(job: Any, work: Any, segment: Any, rows: int, count: int) -> None:
 def rerank(job: Any, work: Any, segment: Any, count: int, certain: bool) -> None:
     """Offer the rows in work.rows to the result. With `certain`, no near one can be passed over."""
     work.reranked += count
-    if segment.sketch == 0 or count <= job.k - work.found:
+    # Bounding rows of bytes reads as much as measuring them, so it must rule most of them out.
+    if not has_bounds(segment) or count <= (job.k - work.found) * (1 if segment.sketch else 2):
         measure(job, work, segment, work.rows, count)
         return
     error = 0.51 * math.sqrt(job.dim) if certain else LIKELY_ERROR
     lower_bounds(job, work, segment, work.rows, count, error)
-    tick(work, 5)
     picks, vectors = i32(work.picks), (count + 15) >> 4
     # The likeliest go first, to set the bound that the others must beat.
     limit = min(cutoff(work, work.lower, vectors, job.k), work.bound)
@@ -145,8 +166,9 @@ def note_rivals(job: Any, work: Any, segment: Any, count: int) -> None:
     count //= stride
     for i in range(count):
         rows[i] = rows[i * stride]
-    if segment.sketch:
+    bounded = has_bounds(segment)
+    if bounded:
         lower_bounds(job, work, segment, work.refused, count, 0.0)
     for i in range(count):
-        value = f32(work.lower)[i] if segment.sketch else distance(job, work, segment, rows[i])
+        value = f32(work.lower)[i] if bounded else distance(job, work, segment, rows[i])
         add_rival(work, value, stride)

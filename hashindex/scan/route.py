@@ -24,20 +24,11 @@ from hashindex.scan.simd import (
     rough_exp,
     smallest,
     store,
-    ticks,
     total,
 )
 from hashindex.scan.tables import affine, products, quantise
 
 SHORTLIST = 16  # buckets whose shares stand for the whole distribution
-ENTROPY_WEIGHT = 0.5  # a query that the router is unsure of probes further
-
-
-@inner
-def tick(work: Any, slot: int) -> None:
-    now = ticks()
-    i64(work.counting)[-8 + slot] += now - work.last
-    work.last = now
 
 
 @inner
@@ -50,7 +41,7 @@ def project(job: Any, work: Any, model: Any) -> None:
     for at in range(0, 4 * job.dim, 64):
         centred = multiply_add(load_floats(model.mean + at), weight, load_floats(work.query + at))
         store(work.shifted + at, centred * unit)
-    step = quantise(work.shifted, job.dim, work.shorts)
+    step = quantise(work.shifted, job.dim, work.shorts, True)
     size, width = model.projection_bytes, model.width
     products(work, model.projection, size, job.dim, work.counting, width, work.shorts)
     affine(work, width, step, work.projected, 0.0)
@@ -79,7 +70,7 @@ def shortlist(work: Any, model: Any, scores: int, blocks: int, limit: float, cou
 
 
 @inner
-def allowance(work: Any, model: Any, count: int) -> tuple[float, float]:
+def allowance(job: Any, work: Any, model: Any, count: int) -> tuple[float, float]:
     """The best cost on the shortlist, and what to add to a threshold to get this query's limit."""
     sizes, buckets = f32(work.scales), i32(work.buckets)
     for i in range(count):
@@ -96,15 +87,14 @@ def allowance(work: Any, model: Any, count: int) -> tuple[float, float]:
         mass, moment = mass + share, multiply_add(share, gap, moment)
     log_mass = math.log(total(mass))
     entropy = log_mass + total(moment) / total(mass)  # over rows, not buckets
-    return best, best - log_mass + ENTROPY_WEIGHT * entropy
+    return best, best - log_mass + job.caution * entropy
 
 
 @inner
 def route(job: Any, work: Any, model: Any) -> int:
     """List the buckets to probe in work.probed, and their keys, by surprise, in work.sorted."""
-    work.projected_step = quantise(work.projected, model.width, work.projected_shorts)
+    work.projected_step = quantise(work.projected, model.width, work.projected_shorts, True)
     make_tables(work, model)
-    tick(work, 1)
     score(work, model, model.group_router, work.counting, model.groups, work.costs)
     vectors = (model.groups + 15) >> 4
     limit = cutoff(work, work.costs, vectors, job.groups) if job.groups < model.groups else REAL
@@ -116,7 +106,7 @@ def route(job: Any, work: Any, model: Any) -> int:
 
     limit = cutoff(work, work.estimates, blocks, SHORTLIST)
     count = shortlist(work, model, work.estimates, blocks, limit, 0)
-    best, shift = allowance(work, model, count)
+    best, shift = allowance(job, work, model, count)
     keys, buckets, probed = i64(work.sorted), i32(work.buckets), i32(work.probed)
     if job.probes:
         if job.probes > SHORTLIST // 2:

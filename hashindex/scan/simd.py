@@ -1,13 +1,13 @@
 """64-byte vectors and raw memory as Numba values. All of the project's LLVM is here.
 
 A kernel sees one vector width on every processor; LLVM splits it into the registers that there
-are. Only `lookup`, `dot_pairs`, `append_lanes` and `floats_from_halves` differ by processor.
+are. Only `lookup`, the two dot products, `append_lanes` and `floats_from_halves` differ.
 """
 
 import inspect
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numba
 import numpy as np
@@ -20,19 +20,22 @@ from numba.extending import intrinsic, lower_builtin, models, register_model
 
 I1, I8, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
 F32 = ir.FloatType()
-Builder = ir.IRBuilder
-Value = Any
+_ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits of a float32
+Builder: TypeAlias = ir.IRBuilder
+Value: TypeAlias = Any
+
+
+# Read from Numba's target, not the host: an instruction that the target lacks aborts the process.
+_TRIPLE, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
+_ENABLED = set(_FEATURES.split(","))
 
 
 def _instruction_set() -> str:
-    """Read from Numba's target, not the host: an instruction that it lacks aborts the process."""
-    triple, _, features = cpu_target.target_context.codegen().magic_tuple()
-    if triple.startswith(("aarch64", "arm64")):
+    if _TRIPLE.startswith(("aarch64", "arm64")):
         return "neon"
-    enabled = set(features.split(","))
-    if {"+avx512bw", "+avx512vl", "+f16c"} <= enabled:
+    if {"+avx512bw", "+avx512vl", "+f16c"} <= _ENABLED:
         return "avx512"
-    return "avx2" if {"+avx2", "+f16c"} <= enabled else "portable"
+    return "avx2" if {"+avx2", "+f16c"} <= _ENABLED else "portable"
 
 
 INSTRUCTIONS = _instruction_set()
@@ -125,8 +128,7 @@ def _maximum(b: Builder, x: Value, y: Value) -> Value:
 
 
 def _rounded(b: Builder, x: Value, lane: ir.Type) -> Value:
-    # Adding 1.5 * 2**23 leaves the nearest integer in the low bits of a float.
-    return b.trunc(b.bitcast(b.fadd(x, _all(x, 12582912.0)), INTS.llvm), ir.VectorType(lane, 16))
+    return b.trunc(b.bitcast(b.fadd(x, _all(x, _ROUNDER)), INTS.llvm), ir.VectorType(lane, 16))
 
 
 # Raw memory. An address is an int64.
@@ -212,6 +214,7 @@ shorts = _operation(SHORTS, types.int16)(lambda b, x: _splat(b, x, 32))
 minimum = _operation(FLOATS, FLOATS, FLOATS)(_minimum)
 maximum = _operation(FLOATS, FLOATS, FLOATS)(_maximum)
 absolute = _operation(FLOATS, FLOATS)(lambda b, x: _call(b, "llvm.fabs.v16f32", x.type, x))
+reciprocal = _operation(FLOATS, FLOATS)(lambda b, x: b.fdiv(_all(x, 1.0), x))
 square_root = _operation(FLOATS, FLOATS)(lambda b, x: _call(b, "llvm.sqrt.v16f32", x.type, x))
 multiply_add = _operation(FLOATS, FLOATS, FLOATS, FLOATS)(
     lambda b, x, y, z: _call(b, "llvm.fmuladd.v16f32", x.type, x, y, z)
@@ -223,6 +226,10 @@ largest = _operation(FLOAT, FLOATS)(lambda b, x: _fold(b, x, lambda u, v: _maxim
 to_floats = _operation(FLOATS, INTS)(lambda b, x: b.sitofp(x, FLOATS.llvm))
 as_floats = _operation(FLOATS, INTS)(lambda b, x: b.bitcast(x, FLOATS.llvm))
 as_shorts = _operation(SHORTS, BYTES)(lambda b, x: b.bitcast(x, SHORTS.llvm))
+plus_128 = _operation(BYTES, BYTES)(lambda b, x: b.xor(x, _all(x, 128)))
+nearest_whole = _operation(FLOATS, FLOATS)(
+    lambda b, x: b.fsub(b.fadd(x, _all(x, _ROUNDER)), _all(x, _ROUNDER))
+)
 low_nibbles = _operation(BYTES, BYTES)(lambda b, x: b.and_(x, _all(x, 15)))
 float_bits = _operation(types.int32, FLOAT)(lambda b, x: b.bitcast(x, I32))
 bits_float = _operation(FLOAT, types.int32)(lambda b, x: b.bitcast(x, F32))
@@ -243,11 +250,12 @@ def count_from(b: Builder, first: Value) -> Value:
     return b.add(_splat(b, b.trunc(first, I32)), ir.Constant(INTS.llvm, list(range(16))))
 
 
-@_operation(FLOATS, FLOATS, INT)
+@_operation(SAME, SAME, INT)
 def first_lanes(b: Builder, x: Value, count: Value) -> Value:
     """The first `count` lanes, and zeros after them."""
-    lanes = ir.Constant(INTS.llvm, list(range(16)))
-    return b.select(b.icmp_signed("<", lanes, _splat(b, b.trunc(count, I32))), x, _all(x, 0.0))
+    lanes = ir.Constant(ir.VectorType(I32, x.type.count), list(range(x.type.count)))
+    limit = _splat(b, b.trunc(count, I32), x.type.count)
+    return b.select(b.icmp_signed("<", lanes, limit), x, _all(x, 0))
 
 
 @_operation(INT, FLOATS, FLOATS)
@@ -315,16 +323,38 @@ def lookup(b: Builder, tables: Value, nibbles: Value) -> Value:
     return found
 
 
-@_operation(INTS, SHORTS, SHORTS)
-def dot_pairs(b: Builder, x: Value, y: Value) -> Value:
+def _add_pairs(b: Builder, x: Value) -> Value:
+    return b.add(_lanes(b, x, range(0, x.type.count, 2)), _lanes(b, x, range(1, x.type.count, 2)))
+
+
+def _dot_pairs(b: Builder, x: Value, y: Value) -> Value:
     """Products, added in pairs. Where there is VNNI, LLVM joins this with the sum that follows."""
     if INSTRUCTIONS == "avx512":
         return _by_register(b, "llvm.x86.avx512.pmaddw.d.512", INTS, 1, x, y)
     if INSTRUCTIONS == "avx2":
         return _by_register(b, "llvm.x86.avx2.pmadd.wd", INTS, 2, x, y)
     wide = ir.VectorType(I32, 32)
-    products = b.mul(b.sext(x, wide), b.sext(y, wide))
-    return b.add(_lanes(b, products, range(0, 32, 2)), _lanes(b, products, range(1, 32, 2)))
+    return _add_pairs(b, b.mul(b.sext(x, wide), b.sext(y, wide)))
+
+
+dot_pairs = _operation(INTS, SHORTS, SHORTS)(_dot_pairs)
+
+
+@_operation(INTS, INTS, BYTES, BYTES)
+def dot_quads(b: Builder, sums: Value, unsigned: Value, small: Value) -> Value:
+    """Add products, four to a lane. `small` is signed and within 64 of 0, so nothing saturates."""
+    parts = {"avx512": 1, "avx2": 2}.get(INSTRUCTIONS)
+    if parts and ("+avx512vnni" if parts == 1 else "+avxvnni") in _ENABLED:
+        words = (b.bitcast(x, INTS.llvm) for x in (unsigned, small))
+        name = f"llvm.x86.avx512.vpdpbusd.{512 // parts}"
+        return _by_register(b, name, INTS, parts, sums, *words)
+    if parts:
+        name = "llvm.x86.avx512.pmaddubs.w.512" if parts == 1 else "llvm.x86.avx2.pmadd.ub.sw"
+        pairs = _by_register(b, name, SHORTS, parts, unsigned, small)
+    else:
+        wide = ir.VectorType(I16, 64)
+        pairs = _add_pairs(b, b.mul(b.zext(unsigned, wide), b.sext(small, wide)))
+    return b.add(sums, _dot_pairs(b, pairs, _all(pairs, 1)))
 
 
 @_operation(INT, INT, INT, INT)
@@ -343,6 +373,3 @@ def append_lanes(b: Builder, address: Value, mask: Value, first: Value) -> Value
             _store(b, b.add(address, b.shl(loop.index, I64(2))), number)
             b.store(b.and_(bits, b.sub(bits, I64(1))), left)
     return b.ctpop(mask)
-
-
-ticks = _operation(INT)(lambda b: _call(b, "llvm.readcyclecounter", I64))

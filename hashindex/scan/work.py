@@ -20,12 +20,11 @@ class Work:
         sizes["counting"] = 4 * max(WIDEST, groups)
         # The odd number of spare lines also spreads the buffers over the cache's sets.
         starts = np.cumsum([0, *((size + 63) // 64 * 64 + 7 * 64 for size in sizes.values())])
-        self._memory = allocate((int(starts[-1]),), np.uint8, huge=False)
+        self.memory = allocate((int(starts[-1]),), np.uint8, huge=False)
         offsets = dict(zip(sizes, starts.tolist(), strict=False))
-        counting = self._memory[offsets["counting"] :][: sizes["counting"]].view(np.int32)
+        counting = self.memory[offsets["counting"] :][: sizes["counting"]].view(np.int32)
         counting[:] = np.arange(len(counting))
-        self.ticks = self._memory[offsets["counting"] - 64 :][:64].view(np.int64)
-        addresses = {name: records.address(self._memory) + at for name, at in offsets.items()}
+        addresses = {name: records.address(self.memory) + at for name, at in offsets.items()}
         self.state = records.fill(records.WORK, block_capacity=entries // 16, **addresses)
         self.address = records.address(self.state)
 

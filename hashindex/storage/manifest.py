@@ -14,7 +14,7 @@ from hashindex.snapshot import Settings, Snapshot
 from hashindex.space import Space
 from hashindex.storage.part import Part
 
-Load = Callable[[type[Part], str], Any]
+Load = Callable[..., Any]  # takes the type of a part and its name
 _PARTS: dict[type, dict[str, type[Part]]] = {
     Segment: {
         "rows": Rows,

@@ -28,6 +28,16 @@ def pick_device(name: str) -> torch.device:
 
 
 @contextmanager
+def on_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Train in float32 from this seed, then put the caller's random state and modes back."""
     gpus = [device] if device.type == "cuda" else []

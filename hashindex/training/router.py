@@ -60,7 +60,7 @@ def train_router(
     weights: np.ndarray,
     bias: np.ndarray,
     queries: np.ndarray,
-    examples: tuple[np.ndarray, np.ndarray, np.ndarray],
+    examples: tuple[np.ndarray, ...],
     steps: int,
     device: str,
     seed: int,

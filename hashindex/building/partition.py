@@ -1,0 +1,84 @@
+"""Buckets in the making: where rows are stored, and the router that leads to them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hashindex.building.assemble import Linear, assemble, router_of
+from hashindex.building.exam import Paper
+from hashindex.model import Codebook, Model
+from hashindex.scan.records import Plan
+from hashindex.space import Space
+
+BUCKET_PRICE = 20  # of opening a bucket, in rows scanned
+FARTHEST = 512  # buckets a query, in an estimate
+
+
+@dataclass
+class Partition:
+    space: Space
+    centres: np.ndarray
+    groups: np.ndarray
+    stored: np.ndarray
+    """Each row's buckets: its home, any copies, then -1."""
+    shares: Linear
+    """Minus the log of each bucket's share of a query's neighbours."""
+    codebook: Codebook
+    strays: np.ndarray
+
+    def sizes(self) -> np.ndarray:
+        counts = np.bincount(self.stored[self.stored >= 0], minlength=len(self.centres))
+        return (counts + BUCKET_PRICE).astype(np.float32)
+
+    def model(self) -> Model:
+        """Its router ranks buckets by their share for each row that must be scanned."""
+        sizes, by_direction = self.sizes(), self.space.metric == "ip"
+        costs = Linear(self.shares.weights, self.shares.bias + np.log(sizes))
+        layout = self.space, self.codebook, self.centres, self.groups
+        return assemble(*layout, costs, sizes, self.strays, by_direction)
+
+    def route(
+        self, points: np.ndarray, width: int, threads: int, threshold: float | None = None
+    ) -> np.ndarray:
+        """The likeliest `width` buckets of projected queries, or those that pass a threshold."""
+        model = self.model()
+        plan = model.by_count(width)
+        plan = plan if threshold is None else Plan(threshold, plan.groups)
+        router, runs = router_of(model), np.array_split(points, 1 + len(points) // 65_536)
+        return np.concatenate(
+            [router.route(r, width, plan, True, threads)[0].astype(np.int32) for r in runs]
+        )
+
+    def effort(self, paper: Paper, recall: float) -> tuple[float, float]:
+        """The threshold that reaches this share of ten neighbours, and the rows that it scans."""
+        width = min(FARTHEST, len(self.centres))
+        router = router_of(self.model())
+        routes, surprises = router.route(paper.queries, width, Plan(probes=width), False)
+        holds = (self.stored[paper.rows[:, :10], :, None] == routes[:, None, None]).any(axis=2)
+        beyond = surprises[np.isfinite(surprises)].max(initial=0)
+        needed = np.where(holds, np.minimum(surprises, beyond)[:, None], beyond).min(axis=2)
+        threshold = float(np.quantile(needed, recall))
+        return threshold, float(self.sizes()[routes[surprises <= threshold]].sum() / len(routes))
+
+
+def first_router(
+    space: Space, centres: np.ndarray, radii: np.ndarray, home: np.ndarray, paper: Paper
+) -> Linear:
+    """Distances to the centres, scaled so that their softmax best predicts where neighbours are.
+
+    Of two buckets equally far, the tighter or the looser may be the better bet, so the mean
+    squared `radii` get a weight too.
+    """
+    costs = Linear.by_distance(centres, space.metric)
+    raw = (space.project_queries(paper.queries) @ costs.weights.T + costs.bias).astype(np.float64)
+    radii = np.sqrt(radii) / 8 if space.metric == "ip" else radii
+    tried = []
+    for weight in (-0.5, 0, 0.25, 0.5, 0.75):
+        gaps = raw + weight * radii
+        gaps -= gaps.min(axis=1, keepdims=True)
+        wanted = np.take_along_axis(gaps, home[paper.rows], 1).mean(axis=1)
+        near = np.partition(gaps, min(255, gaps.shape[1] - 1), axis=1)[:, :256]
+        for t in 2.0 ** np.arange(-3, 6, 0.5) / max(np.median(near), 1e-12):
+            tried.append(((t * wanted + np.log(np.exp(-t * near).sum(axis=1))).mean(), t, weight))
+    _, sharpness, weight = map(float, min(tried))
+    return Linear(sharpness * costs.weights, sharpness * (costs.bias + weight * radii))

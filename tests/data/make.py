@@ -1,0 +1,37 @@
+"""Save small indexes in the current format: python tests/data/make.py. Old ones are never remade."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from oracle import clustered
+
+from hashindex import Index
+from hashindex.building import pipeline
+from hashindex.hashers import LSH
+from hashindex.storage.directory import VERSION
+
+pipeline.FEWEST_TO_LEARN = 1000
+KINDS = {
+    "learned": (12, "row {}".format, {"metric": "cosine", "storage": "int8"}),
+    "regions": (4, lambda i: 7 * i % 5003, {"hasher": LSH(bits=7, tables=2)}),
+}
+
+for name, (dim, id_of, settings) in KINDS.items():
+    rows, ids = clustered(2300, dim), [id_of(i) for i in range(2300)]
+    path = Path(__file__).with_name(f"v{VERSION}-{name}.hix")
+    if not path.exists():
+        index = Index.build(rows[:2100], ids=ids[:2100], recall=0.9, **settings)
+        index.add(rows[2100:2290], ids[2100:2290])
+        index.add(rows[2290:], ids[2290:])
+        index.remove(ids[::50])
+        index.save(path)
+        np.savez_compressed(
+            path.with_suffix(".npz"),
+            ids=index.ids.tolist(),
+            vectors=index.get(index.ids),
+            codes=index.codes(),
+        )

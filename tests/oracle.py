@@ -1,0 +1,52 @@
+"""Test data, and exact search in float64 that shares no code with the index."""
+
+import numpy as np
+
+METRICS = ("l2", "cosine", "ip")
+SCANNERS = ("native", "faiss")
+
+
+def clustered(rows, dim=32, seed=0):
+    """Overlapping clusters with a falling spectrum, as embeddings have. Seeds share the clusters."""
+    shared, rng = np.random.default_rng(dim), np.random.default_rng(seed)
+    centres = shared.normal(size=(60, dim))
+    mixing = np.linalg.qr(shared.normal(size=(dim, dim)))[0] / np.arange(1, dim + 1)[:, None] ** 0.4
+    points = centres[rng.integers(60, size=rows)] + 0.7 * rng.normal(size=(rows, dim))
+    return (points @ mixing + 0.1).astype(np.float32)
+
+
+def distances(rows, queries, metric="l2"):
+    rows, queries = np.asarray(rows, np.float64), np.atleast_2d(np.asarray(queries, np.float64))
+    if metric == "l2":
+        rows, queries = rows - np.median(rows, axis=0), queries - np.median(rows, axis=0)
+        if rows.size * len(queries) < 3e7:
+            return np.linalg.norm(queries[:, None] - rows, axis=2)
+        squares = (queries**2).sum(1)[:, None] + (rows**2).sum(1) - 2 * queries @ rows.T
+        return np.sqrt(squares.clip(0))
+    if metric == "ip":
+        return -queries @ rows.T
+    rows, queries = (
+        x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1e-300) for x in (rows, queries)
+    )
+    return 1 - queries @ rows.T
+
+
+def recall(found, rows, queries, metric="l2", admitted=None):
+    """Of results whose ids are row numbers. A tie with the k-th counts as found."""
+    ids, table = found.ids, distances(rows, queries, metric)
+    assert (np.diff(np.sort(ids, axis=1), axis=1) > 0).all() and ids.min() >= 0
+    assert (np.diff(found.distances, axis=1) >= 0).all()
+    if admitted is not None:
+        table[:, np.setdiff1d(np.arange(len(rows)), admitted)] = np.inf
+    true = np.take_along_axis(table, ids, 1)
+    scale = np.abs(true).max()
+    np.testing.assert_allclose(
+        found.distances, true, rtol=1e-4, atol=2e-6 * scale + 1e-6 * (metric == "cosine")
+    )
+    last = np.partition(table, ids.shape[1] - 1, axis=1)[:, ids.shape[1] - 1, None]
+    return (true <= last + 1e-6 * np.abs(last) + 1e-12 * scale).mean()
+
+
+def assert_same(one, other):
+    np.testing.assert_array_equal(one.ids, other.ids)
+    np.testing.assert_array_equal(one.distances, other.distances)
