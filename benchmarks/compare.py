@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from benchmarks.peers import peers
+from benchmarks.sets import SETS
 from benchmarks.summary import FAISS_IVF, GOALS, HEADLINE, LSH, OURS, OURS_BY_FAISS, summarise
 from hashindex.bench.contender import Contender, Goal
 from hashindex.bench.data import Dataset, load_dataset
@@ -17,7 +18,6 @@ from hashindex.bench.plots import SINGLE_THROUGHPUT, THROUGHPUT, plot
 from hashindex.bench.report import Report
 from hashindex.bench.run import Plan, measure
 
-SETS = "fashion", "wordnet", "wordnet-usage", "words", "words-ip", "sift"
 PATIENCE = 0.005  # hundreds of times the front-runners' time for a query
 SMALL = 50_000  # rows, up to which a flat scan may be the fastest peer
 FEATURED = {(family, HEADLINE) for family in (OURS_BY_FAISS, LSH, *FAISS_IVF)}

@@ -2,8 +2,9 @@
 
 import click
 
-from benchmarks.sets import SETS, default_index, load, recall_of, table
+from benchmarks.sets import SETS, default_index, load, recall_of
 from hashindex import Index
+from hashindex.bench.report import table
 
 ASKED = 0.8, 0.9, 0.95, 0.99
 

@@ -2,6 +2,7 @@
 
 import functools
 import gzip
+import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -106,6 +107,38 @@ def sift() -> Arrays:
     return hold_out(np.unique(np.concatenate(found), axis=0))
 
 
+def token_table(model: str, tensor: str) -> np.ndarray:
+    """The input embeddings of a language model on the hub."""
+    from huggingface_hub import hf_hub_download
+    from safetensors import safe_open
+
+    with safe_open(hf_hub_download(model, "model.safetensors"), "numpy") as file:
+        return file.get_tensor(tensor)
+
+
+def tokens() -> Arrays:
+    """Multilingual BERT's word pieces. Nothing in hashindex was tuned on these."""
+    model = "google-bert/bert-base-multilingual-cased"
+    return hold_out(token_table(model, "bert.embeddings.word_embeddings.weight"))
+
+
+def tokens_wide() -> Arrays:
+    """1,536 dimensions: each token's vector in GPT-2 beside its vector in RoBERTa."""
+    from huggingface_hub import hf_hub_download
+
+    models = {
+        "openai-community/gpt2": "wte.weight",
+        "FacebookAI/roberta-base": "roberta.embeddings.word_embeddings.weight",
+    }
+    numbers = [json.loads(Path(hf_hub_download(m, "vocab.json")).read_bytes()) for m in models]
+    shared = sorted(numbers[0].keys() & numbers[1].keys())
+    halves = [
+        token_table(model, tensor)[[number[token] for token in shared]]
+        for (model, tensor), number in zip(models.items(), numbers, strict=True)
+    ]
+    return hold_out(np.hstack(halves))
+
+
 # name: (recipe, the distance as ann-benchmarks and VIBE spell it)
 RECIPES = {
     "fashion": (fashion, "euclidean"),
@@ -114,4 +147,6 @@ RECIPES = {
     "words": (words, "angular"),
     "words-ip": (words, "ip"),
     "sift": (sift, "euclidean"),
+    "tokens": (tokens, "angular"),
+    "tokens-wide": (tokens_wide, "angular"),
 }

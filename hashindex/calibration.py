@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hashindex.scan.records import ALL, Plan
+from hashindex.scan.records import ALL, BIG, Plan
 from hashindex.storage.part import Part, require, require_array
 
-COLUMNS = K, PROMISED, MEASURED, THRESHOLD, GROUPS, MARGIN, PROBES, CAUTION, SCANNED, COST = range(
-    10
-)
+COLUMNS = range(11)
+K, PROMISED, MEASURED, THRESHOLD, GROUPS, MARGIN, PROBES, CAUTION, REACH, SCANNED, COST = COLUMNS
 
 
 def _nines(recall: np.ndarray | float) -> np.ndarray:
@@ -43,7 +42,7 @@ class Calibration(Part):
         if high is None or (k > above and high[PROBES]):
             return None
         if k > above:  # nothing is known of routing this far out, so probe everything
-            high[[K, THRESHOLD, GROUPS, COST]] = k, 1e9, ALL, high[COST] * k / above
+            high[[K, THRESHOLD, GROUPS, REACH, COST]] = k, 1e9, ALL, BIG, high[COST] * k / above
         if low is None or below == above:
             return high
         between = low + (high - low) * math.log(k / below) / math.log(above / below)
@@ -59,9 +58,9 @@ class Calibration(Part):
         if step == 0:
             return rungs[0].copy()
         low, high = _nines(promised[step - 1 : step + 1])
-        return rungs[step - 1] + (rungs[step] - rungs[step - 1]) * (_nines(recall) - low) / (
-            high - low
-        )
+        # A steep rise may be one sudden step, so nothing short of its top is trusted.
+        share = 1 if high - low > 1.2 else (_nines(recall) - low) / (high - low)
+        return rungs[step - 1] + (rungs[step] - rungs[step - 1]) * share
 
     def check(self) -> None:
         require_array(self.rungs, "calibrations", np.float64, None, len(COLUMNS))
@@ -72,5 +71,5 @@ class Calibration(Part):
 
 def plan_of(rung: np.ndarray) -> Plan:
     groups, probes = (math.ceil(rung[column] - 1e-9) for column in (GROUPS, PROBES))
-    threshold, margin, caution = rung[[THRESHOLD, MARGIN, CAUTION]].tolist()
-    return Plan(threshold, groups, margin, probes, caution, round(rung[K]))
+    threshold, margin, caution, reach = rung[[THRESHOLD, MARGIN, CAUTION, REACH]].tolist()
+    return Plan(threshold, groups, margin, probes, caution, reach, round(rung[K]))

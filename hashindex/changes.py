@@ -46,7 +46,7 @@ def added(
         segments=(*snapshot.segments, segment),
         id_type=id_type,
         next_id=next_id,
-        unchecked=snapshot.unchecked + len(ids),
+        changed=snapshot.changed + len(ids),
     )
 
 
@@ -80,7 +80,7 @@ def removed(snapshot: Snapshot, rows: np.ndarray) -> Snapshot:
         return snapshot
     segments = tuple(thinned.get(segment, segment) for segment in snapshot.segments)
     gone = sum(before.size - after.size for before, after in thinned.items())
-    return snapshot.but(segments=segments, unchecked=snapshot.unchecked + gone)
+    return snapshot.but(segments=segments, changed=snapshot.changed + gone)
 
 
 def replayed(theirs: Snapshot, ours: Snapshot, touched: list[tuple[np.ndarray, bool]]) -> Snapshot:

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from hashindex.errors import DamagedIndexError
 from hashindex.limits import ID_BYTES
 from hashindex.storage.memory import own_copy
 from hashindex.storage.part import Part, require, require_array
@@ -112,7 +113,12 @@ class Ids(Part):
         text = self.text.data
         cuts = zip(self.ends[rows].tolist(), self.ends[rows + 1].tolist(), strict=True)
         strings = (str(text[start:end], "utf-8", "surrogatepass") for start, end in cuts)
-        return np.fromiter(strings, object, len(rows))
+        try:
+            return np.fromiter(strings, object, len(rows))
+        except UnicodeDecodeError as error:
+            raise DamagedIndexError(
+                "the stored ids are not text; run `hashindex verify`"
+            ) from error
 
     def find(self, ids: np.ndarray, keys: np.ndarray) -> np.ndarray:
         """The row of each id, or -1. `keys` is `lookup_keys(ids)`."""

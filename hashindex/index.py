@@ -314,7 +314,7 @@ def _find_any(snapshot: Snapshot, ids: np.ndarray) -> np.ndarray:
 def _read(path: Path, preload: bool, scanner: str, options: Options) -> tuple[Snapshot, str]:
     snapshot, stamp = directory.read(path, preload)
     if snapshot.learned and scanner not in snapshot.calibrations:
-        from hashindex.building.pipeline import calibrated
+        from hashindex.building.promise import calibrated
 
         snapshot = calibrated(snapshot, scanner, options)
     return snapshot, stamp

@@ -1,6 +1,7 @@
 """Searching one snapshot: choosing the effort, and asking again where it proves too little."""
 
 import math
+from functools import cached_property
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -50,15 +51,20 @@ class Prepared(NamedTuple):
 
 class Searcher:
     def __init__(self, snapshot: Snapshot, scanner: str) -> None:
-        self.snapshot, self.scanner = snapshot, make_scanner(snapshot, scanner)
+        self.snapshot, self._scanner_name = snapshot, scanner
         self.calibration = snapshot.calibrations.get(scanner)
         self.result = CosineNeighbours if snapshot.settings.metric == "cosine" else Neighbours
         self.prepared: dict[tuple[Any, Any], Prepared] = {}
         self.filtered: WeakKeyDictionary[Filter, dict[tuple[Any, Any], Prepared]] = (
             WeakKeyDictionary()
         )
-        self._bare, self._idle = (snapshot.settings.dim,), self.scanner.pool.idle
+        self._bare = (snapshot.settings.dim,)
         self._signed = snapshot.id_type == "int64"
+
+    @cached_property
+    def scanner(self) -> NativeScanner:
+        """Made at the first search, so that a run of adds does not pay for one each."""
+        return make_scanner(self.snapshot, self._scanner_name)
 
     def quickly(self, queries: np.ndarray, prepared: Prepared) -> Neighbours | None:
         """Answer a few queries with the least Python, or give None for `search` to sort out."""
@@ -71,7 +77,10 @@ class Searcher:
             ids, distances = np.empty((count, k), INT64), np.empty((count, k), FLOAT32)
         else:
             return None
-        work = self.scanner.pool.borrow()
+        try:
+            work = self._idle.pop()
+        except IndexError:
+            work = self.scanner.pool.borrow()
         trouble = self._run(job, work.address, id(queries), count, id(ids), id(distances))
         self._idle.append(work)
         if trouble:
@@ -133,7 +142,7 @@ class Searcher:
                 known.clear()
             segments = self.scanner.admitting(admission)
             job = self.scanner.job(k, plan, self.snapshot.id_type == "str", segments=segments)
-            self._run = compiled()
+            self._run, self._idle = compiled(), self.scanner.pool.idle
             known[key] = Prepared(address(job), k, (job, segments, admission))
 
     def _admit(self, count: int, allow: Any, exclude: Any) -> tuple[Admission, int]:

@@ -64,8 +64,10 @@ class Snapshot:
     """How many rows the buckets were learned from."""
     fresh_cost: float = 0.0
     """What a search cost just after that."""
-    unchecked: int = 0
+    changed: int = 0
     """How many rows have been added or removed since the last calibration."""
+    checked: int = 0
+    """What `changed` was when recall was last checked."""
     ceilings: tuple[float, ...] = (1.0, 1.0, 1.0)
     """The recall at 1, 10 and 100 of exact search over lossy storage."""
 
@@ -81,11 +83,14 @@ class Snapshot:
         """Rows are numbered through all segments, removed ones included."""
         return np.cumsum([0, *(segment.rows.count for segment in self.segments)])
 
+    def generator(self) -> np.random.Generator:
+        return np.random.default_rng([self.settings.seed, self.size])
+
     def ceiling(self, k: int) -> float:
         return float(np.interp(np.log10(k), range(3), self.ceilings))
 
     def by_segment(self, rows: np.ndarray) -> Iterator[tuple[Segment, np.ndarray, np.ndarray]]:
-        """Each segment with some of these rows, which of them they are, and its numbers for them."""
+        """Each segment that has some of these rows, which they are, and its numbers for them."""
         for segment, first in zip(self.segments, self.firsts, strict=False):
             inside = (rows >= first) & (rows < first + segment.rows.count)
             if inside.any():
@@ -134,7 +139,7 @@ class Snapshot:
         """Refuse anything that could lead a kernel outside its arrays."""
         dim, metric = self.settings.dim, self.settings.metric
         require(self.id_type in (*DTYPES, None), "the id type is unknown")
-        for count in (self.next_id, self.learned, self.unchecked):
+        for count in (self.next_id, self.learned, self.changed, self.checked):
             require(type(count) is int and count >= 0, "a count is not a whole number")
         require(len(self.ceilings) == 3 and min(self.ceilings) >= 0, "the ceilings are wrong")
         if self.model:

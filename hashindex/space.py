@@ -72,7 +72,7 @@ class Space(Part):
         return self.centred(vectors) @ self._matrix
 
     def project_repeatably(self, vectors: np.ndarray) -> np.ndarray:
-        """The same whatever else is in the batch: BLAS's rounding, in float64, is far below ours."""
+        """The same in any batch: in float64, BLAS's rounding is far below float32's."""
         return (self.centred(vectors).astype(np.float64) @ self._matrix).astype(np.float32)
 
     def project_queries(self, queries: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hashindex.building import pipeline
+from hashindex.building import pipeline, promise
 from hashindex.building.assemble import router_of
 from hashindex.building.encode import encode_rows, list_rows
 from hashindex.building.options import Options
@@ -24,8 +24,8 @@ MOST_LOOSE_SEGMENTS = 8
 MOST_LOOSE_ROWS = 128
 MERGE_RATIO = 4
 MOST_REMOVED = 0.25  # of a segment
-CHECK_AFTER = 0.15  # of the rows have changed
-MOST_SLOWING = 1.6
+CHECK_AFTER, CALIBRATE_AFTER = 0.1, 0.4  # of the rows have changed
+MOST_SLOWING = 2.2
 NEW_ROW_COPIES = 2
 
 
@@ -78,8 +78,8 @@ def relearned(snapshot: Snapshot, scanner: str, options: Options) -> Snapshot:
 
 
 def recalibrated(snapshot: Snapshot, scanner: str, options: Options) -> Snapshot:
-    snapshot = snapshot.but(calibrations={}, unchecked=0)
-    return pipeline.calibrated(snapshot, scanner, options) if snapshot.learned else snapshot
+    snapshot = snapshot.but(calibrations={}, changed=0, checked=0)
+    return promise.calibrated(snapshot, scanner, options) if snapshot.learned else snapshot
 
 
 def _thin(segment: Segment) -> bool:
@@ -98,13 +98,22 @@ def tidied(snapshot: Snapshot, scanner: str, options: Options) -> Snapshot:
     later = _compacted(snapshot, snapshot.segments[fixed:], options)
     if later != snapshot.segments[fixed:]:
         snapshot = snapshot.but(segments=snapshot.segments[:fixed] + later)
-    if learned and snapshot.unchecked > CHECK_AFTER * snapshot.size:
-        snapshot = recalibrated(snapshot, scanner, options)
-        # A fresh build's cost grows about as the square root of the rows.
-        fair = snapshot.fresh_cost * (snapshot.size / learned) ** 0.5
-        if snapshot.model and pipeline.search_cost(snapshot, scanner) > MOST_SLOWING * fair:
-            return relearned(snapshot, scanner, options)
+    if learned and snapshot.changed - snapshot.checked > CHECK_AFTER * snapshot.size:
+        return _checked(snapshot, scanner, options)
     return snapshot
+
+
+def _checked(snapshot: Snapshot, scanner: str, options: Options) -> Snapshot:
+    """Sit a short exam, and calibrate or learn again if its result calls for that."""
+    held_up, cost = promise.spot_check(snapshot, scanner, options)
+    if not held_up or snapshot.changed > CALIBRATE_AFTER * snapshot.size:
+        snapshot = recalibrated(snapshot, scanner, options)
+        cost = promise.search_cost(snapshot, scanner)
+    # A fresh build's cost grows about as the square root of the rows.
+    fair = snapshot.fresh_cost * (snapshot.size / snapshot.learned) ** 0.5
+    if snapshot.model and cost > MOST_SLOWING * fair:
+        return relearned(snapshot, scanner, options)
+    return snapshot.but(checked=snapshot.changed)
 
 
 def _compacted(

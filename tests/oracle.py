@@ -7,7 +7,7 @@ SCANNERS = ("native", "faiss")
 
 
 def clustered(rows, dim=32, seed=0):
-    """Overlapping clusters with a falling spectrum, as embeddings have. Seeds share the clusters."""
+    """Overlapping clusters with a falling spectrum, like embeddings. Seeds share the clusters."""
     shared, rng = np.random.default_rng(dim), np.random.default_rng(seed)
     centres = shared.normal(size=(60, dim))
     mixing = np.linalg.qr(shared.normal(size=(dim, dim)))[0] / np.arange(1, dim + 1)[:, None] ** 0.4
@@ -19,10 +19,11 @@ def distances(rows, queries, metric="l2"):
     rows, queries = np.asarray(rows, np.float64), np.atleast_2d(np.asarray(queries, np.float64))
     if metric == "l2":
         rows, queries = rows - np.median(rows, axis=0), queries - np.median(rows, axis=0)
-        if rows.size * len(queries) < 3e7:
-            return np.linalg.norm(queries[:, None] - rows, axis=2)
-        squares = (queries**2).sum(1)[:, None] + (rows**2).sum(1) - 2 * queries @ rows.T
-        return np.sqrt(squares.clip(0))
+        squares = (queries**2).sum(1)[:, None] + (rows**2).sum(1)
+        table = squares - 2 * queries @ rows.T
+        for query, near in enumerate(table < 1e-6 * squares):  # where that has lost its digits
+            table[query, near] = ((rows[near] - queries[query]) ** 2).sum(1)
+        return np.sqrt(table)
     if metric == "ip":
         return -queries @ rows.T
     rows, queries = (
@@ -44,7 +45,8 @@ def recall(found, rows, queries, metric="l2", admitted=None):
         found.distances, true, rtol=1e-4, atol=2e-6 * scale + 1e-6 * (metric == "cosine")
     )
     last = np.partition(table, ids.shape[1] - 1, axis=1)[:, ids.shape[1] - 1, None]
-    return (true <= last + 1e-6 * np.abs(last) + 1e-12 * scale).mean()
+    rounding = 2e-7 * np.sqrt(np.abs(last)) if metric == "cosine" else 1e-12 * scale
+    return (true <= last + 1e-6 * np.abs(last) + rounding).mean()
 
 
 def assert_same(one, other):

@@ -172,7 +172,8 @@ def survive_corruptions(source, folder, seed, count):
 @pytest.mark.parametrize("name", ["learned", "regions"])
 def test_no_corruption_crashes_or_hangs(name, tmp_path):
     source = Path(__file__).parent / "data" / f"v1-{name}.hix"
-    code = f"import test_crashes as t; t.survive_corruptions({str(source)!r}, {str(tmp_path)!r}, 0, {CORRUPTIONS // 2})"
+    arguments = str(source), str(tmp_path), 0, CORRUPTIONS // 2
+    code = f"import test_crashes; test_crashes.survive_corruptions{arguments}"
     done = subprocess.run(
         [sys.executable, "-c", code],
         cwd=source.parents[1],

@@ -1,5 +1,7 @@
 """What users pass in: its many forms, and its mistakes."""
 
+from functools import partial
+
 import h5py
 import numpy as np
 import pytest
@@ -69,7 +71,7 @@ def test_a_bad_value_names_its_row_and_changes_nothing(saved, rows, value):
         size, before = len(index), index.search(rows[0])
         with pytest.raises(ValueError, match="row 277 holds"):
             index.add(bad)
-        for call in (index.search, index.evaluate, index.tune, lambda q: index.within(q, 1)):
+        for call in (index.search, index.evaluate, index.tune, partial(index.within, radius=1)):
             with pytest.raises(ValueError, match="query 277 holds"):
                 call(bad)
         with pytest.raises(ValueError, match="query 0 holds"):

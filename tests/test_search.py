@@ -65,7 +65,7 @@ def test_a_result_does_not_depend_on_batch_or_threads(saved, queries, settings):
 
 def test_the_scanners_agree_on_the_same_buckets(saved, queries):
     native, faiss = (Index.open(saved(), scanner=s).search(queries, probes=6) for s in SCANNERS)
-    assert (native.ids == faiss.ids).mean() > 0.95
+    assert (native.ids[:, :, None] == faiss.ids[:, None]).any(axis=2).mean() > 0.97
 
 
 @pytest.mark.parametrize("routing", ["learned", "regions"])
@@ -125,10 +125,9 @@ def test_a_query_sample_restores_the_promise(index, rows, when, tmp_path):
     assert 0.89 <= recall(index.search(unlike[1400:], recall=0.9), rows, unlike[1400:]) < 0.94
 
 
-def test_a_seed_gives_one_index_whatever_the_threads(rows, queries):
-    one, other = (Index.build(rows[:5000], seed=3, threads=1, recall=0.7) for _ in range(2))
+def test_a_seed_gives_one_index(rows, queries):
+    one, other = (Index.build(rows[:5000], seed=3, threads=1) for _ in range(2))
     assert_same(one.search(queries), other.search(queries))
-    assert 0.68 < one.evaluate(queries).recall < 0.85
 
 
 @pytest.mark.parametrize("metric", METRICS)

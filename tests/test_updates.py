@@ -142,10 +142,8 @@ class Model(RuleBasedStateMachine):
         stored = self.index.get(list(self.rows))
         np.testing.assert_array_equal(stored, np.reshape(list(self.rows.values()), (-1, 6)))
         query = self.rng.normal(size=6).astype("f4")
-        for recall in (0.9, 1.0):
-            self.check(
-                self.index.search(query, 5, recall=recall), query, 5, list(self.rows), recall
-            )
+        for asked in (0.9, 1.0):
+            self.check(self.index.search(query, 5, recall=asked), query, 5, list(self.rows), asked)
 
     def check(self, found, query, k, eligible, recall):
         assert len({*found.ids.tolist()} & {*eligible}) == len(found.ids) == min(k, len(eligible))

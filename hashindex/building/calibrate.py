@@ -17,7 +17,7 @@ from hashindex.hashing import MOST_PROBES
 from hashindex.rows import chunks
 from hashindex.scan import tables
 from hashindex.scan.native import NativeScanner
-from hashindex.scan.records import ALL, Plan
+from hashindex.scan.records import ALL, BIG, Plan
 
 ROUTING_MISSES = np.array([600, 400, 270, 180, 120, 80, 50, 30, 17, 9, 4.5, 2, 0.7]) / 1000
 MARGINS = (-0.5, 0, 0.5, 1, 1.5, 2, 2.5, 3, 4, 6, 12, 24, 48)
@@ -70,23 +70,26 @@ class Ladder:
         self.rerank_bytes = SCATTER * (self.row_bytes + 96)
         self.entry_bytes = scanner.model.codebook.parts / 2 + 8 if scanner.model else 16
 
+    def measure(self, plan: Plan) -> tuple[np.ndarray, float, float]:
+        """Each query's recall, and the means of the rows scanned and of the cost."""
+        recalls, tally = self.paper.mark(self.scanner, plan, self.threads)
+        read = tally.scanned * self.entry_bytes * PADDING + tally.reranked * self.rerank_bytes
+        return recalls, tally.scanned / len(recalls), read / len(recalls) / self.row_bytes
+
     def rungs(self, enough: float = 0.9993, budget: float = np.inf) -> Iterator[list[float]]:
-        rows = sum(segment.size for segment in self.scanner.segments)
-        count, k = len(self.paper.queries), self.paper.k
+        rows, k = sum(segment.size for segment in self.scanner.segments), self.paper.k
+        # Only l2 lets a query lie arbitrarily far out, where the router is surest and most wrong.
+        reach = 2 * float(self.paper.distances.max()) if self.scanner.metric == "l2" else BIG
         for plan, reached in self._learned_plans() if self.scanner.model else self._region_plans():
-            recalls, tally = self.paper.mark(self.scanner, plan, self.threads)
-            read = tally.scanned * self.entry_bytes * PADDING + tally.reranked * self.rerank_bytes
+            recalls, scanned, cost = self.measure(plan)
             # A search widens a route that holds too few rows. That gain is not promised, since
             # it would not carry over to the k between those measured.
             promise = min(promised(recalls, k), reached)
             promise -= self.doubt * (1 - promise) ** 2
-            cost = read / count / self.row_bytes
-            yield [k, promise, recalls.mean(), *plan[:5], tally.scanned / count, cost]
+            yield [k, promise, recalls.mean(), *plan[:5], reach, scanned, cost]
             if min(recalls.mean(), reached) >= enough or cost > min(rows, budget):
                 return
-            if (
-                promise > 0.992 and cost > rows / 30
-            ):  # the rest is slow to measure, and seldom asked
+            if promise > 0.992 and cost > rows / 30:  # beyond is slow to measure, and seldom asked
                 return
 
     def affordable(self, recall: float, most_bytes: float) -> Plan:
@@ -163,6 +166,7 @@ class Ladder:
             first = np.take_along_axis(stored[run], reached.argmin(axis=2)[..., None], 2)
             needed[run] = np.where(stored[run, :, 0] < 0, -np.inf, reached.min(axis=2))
             ranks[run] = group_ranks[run][query, group_of[first]][..., 0]
+        needed[needed <= surprises[:, :1]] = -np.inf  # the best bucket is always probed
         return needed, ranks, surprises, model.router.sizes[routes], entropies
 
     def _margin_curve(self, plan: Plan, reachable: float) -> tuple[np.ndarray, ...]:

@@ -52,13 +52,17 @@ class Paper:
 
 
 def set_exam(
-    scanner: NativeScanner, queries: np.ndarray, own: np.ndarray | None, threads: int
+    scanner: NativeScanner,
+    queries: np.ndarray,
+    own: np.ndarray | None,
+    threads: int,
+    counts: dict[int, int] = QUERIES_AT,
 ) -> dict[int, Paper]:
-    """A paper for each k that the index has the rows for."""
+    """A paper for each k in `counts` that the index has the rows for."""
     rows = sum(segment.size for segment in scanner.segments)
     papers: dict[int, Paper] = {}
     known = Paper(queries, own, np.empty((0, 1000), np.int64), np.empty((0, 1000), np.float32))
-    for k, count in sorted(QUERIES_AT.items(), reverse=True):
+    for k, count in sorted(counts.items(), reverse=True):
         if 2 * k > rows:
             continue
         new = slice(len(known.rows), count)  # the others are answered for a larger k already

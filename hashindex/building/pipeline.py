@@ -4,19 +4,17 @@ import dataclasses
 
 import numpy as np
 
-from hashindex.building.calibrate import calibrate
 from hashindex.building.encode import list_rows
 from hashindex.building.exam import QUERIES, Paper, set_exam
 from hashindex.building.learn import Learner
 from hashindex.building.options import Options, has_torch
+from hashindex.building.promise import calibrated, exam_of, examined, search_cost
 from hashindex.building.sizing import bucket_count
-from hashindex.calibration import COST
 from hashindex.hashers import Hasher
 from hashindex.hashing import FittedHasher, Hashing, hasher_input, region_keys
 from hashindex.model import Buckets
 from hashindex.rows import Rows
 from hashindex.scan.native import NativeScanner
-from hashindex.searcher import make_scanner
 from hashindex.segment import Column, Segment
 from hashindex.snapshot import Snapshot
 from hashindex.space import Space
@@ -28,12 +26,8 @@ HASHER_SAMPLE = 65_536
 HASHER_WIDTH = 256
 
 
-def generator(snapshot: Snapshot) -> np.random.Generator:
-    return np.random.default_rng([snapshot.settings.seed, snapshot.size])
-
-
 def fit_space(snapshot: Snapshot) -> Space:
-    rng, count = generator(snapshot), max(2048, SPACE_SAMPLE // snapshot.settings.dim)
+    rng, count = snapshot.generator(), max(2048, SPACE_SAMPLE // snapshot.settings.dim)
     sample = snapshot.vectors(rng.permutation(snapshot.live_rows())[:count])
     return Space.fit(sample, snapshot.settings.metric, rng)
 
@@ -43,7 +37,7 @@ def fit_hasher(
 ) -> Snapshot:
     """Fit this hasher, or the one that the settings describe. Any stored codes are dropped."""
     options.step("hashing")
-    settings, rng = snapshot.settings, generator(snapshot)
+    settings, rng = snapshot.settings, snapshot.generator()
     hasher = hasher or Hasher.by_name[settings.hasher](**settings.hasher_settings or {})
     rows, labels = rng.permutation(snapshot.live_rows()), None
     if any(segment.labels for segment in snapshot.segments):
@@ -88,9 +82,9 @@ def learn(
     snapshot: Snapshot, scanner: str, options: Options, hasher: Hasher | None = None
 ) -> Snapshot:
     """Sort the one segment, of live rows only, into buckets. A `hasher` is fitted in any case."""
-    settings, rng = snapshot.settings, generator(snapshot)
+    settings, rng = snapshot.settings, snapshot.generator()
     large = snapshot.size >= FEWEST_TO_LEARN
-    snapshot = snapshot.but(model=None, calibrations={}, held=None, learned=0, unchecked=0)
+    snapshot = snapshot.but(model=None, calibrations={}, held=None, learned=0, changed=0, checked=0)
     if not large and not hasher:
         return _stored(snapshot, None, options)
     options.step("projecting")
@@ -125,50 +119,6 @@ def learn(
     return stored.but(fresh_cost=search_cost(stored, scanner))
 
 
-def examined(queries: int) -> int:
-    """How many of the user's queries are kept for calibration. The router learns from the rest."""
-    return min(QUERIES, max(min(queries, 500), queries // 2))
-
-
-def exam_of(snapshot: Snapshot, options: Options) -> dict[int, Paper]:
-    """The user's queries if there are any, or else rows that training never saw as queries."""
-    scanner = make_scanner(_unremoved(snapshot), "native")
-    if snapshot.queries:
-        queries = snapshot.queries.values
-        return set_exam(scanner, queries[: examined(len(queries))], None, options.threads)
-    assert snapshot.held
-    rng, first = generator(snapshot), snapshot.segments[0]
-    held = snapshot.held.values[np.isin(snapshot.held.values, first.live_rows())]
-    later = snapshot.live_rows()[first.size :]
-    count = min(QUERIES, len(held) * snapshot.size // max(first.size, 1))
-    # Old and new rows ask in proportion to their numbers.
-    later = rng.permutation(later)[: round(count * len(later) / snapshot.size)]
-    rows = rng.permutation(np.concatenate([held[: count - len(later)], later]))
-    return set_exam(scanner, snapshot.vectors(rows), rows, options.threads)
-
-
-def _unremoved(snapshot: Snapshot) -> Snapshot:
-    """A search allows for removed rows as it does for a filter, so calibration counts them in."""
-    return snapshot.but(
-        segments=tuple(dataclasses.replace(s, live=None) for s in snapshot.segments)
-    )
-
-
-def calibrated(
-    snapshot: Snapshot, scanner: str, options: Options, exam: dict[int, Paper] | None = None
-) -> Snapshot:
-    options.step("calibrating")
-    papers = (exam or exam_of(snapshot, options)).values()
-    searching = make_scanner(_unremoved(snapshot), scanner)
-    calibration = calibrate(searching, papers, options.threads, tuned=bool(snapshot.queries))
-    return snapshot.but(calibrations={**snapshot.calibrations, scanner: calibration})
-
-
-def search_cost(snapshot: Snapshot, scanner: str) -> float:
-    rung = snapshot.calibrations[scanner].effort(10, 0.9)
-    return float(snapshot.size if rung is None else rung[COST])
-
-
 def _stored(snapshot: Snapshot, exam: dict[int, Paper] | None, options: Options) -> Snapshot:
     """Round float32 rows to the storage asked for, and measure what recall that leaves."""
     settings = snapshot.settings
@@ -181,7 +131,7 @@ def _stored(snapshot: Snapshot, exam: dict[int, Paper] | None, options: Options)
     rows = Rows.of(given.rows.take(slice(None)), settings.metric, settings.storage)
     rounded = dataclasses.replace(given, rows=rows)
     if not exam:
-        own = generator(snapshot).permutation(rows.count)[:500]
+        own = snapshot.generator().permutation(rows.count)[:500]
         before = NativeScanner(settings.dim, settings.metric, [given])
         exam = set_exam(before, given.rows.take(own), own, options.threads)
     after, ceilings = NativeScanner(settings.dim, settings.metric, [rounded]), []

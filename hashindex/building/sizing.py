@@ -70,7 +70,7 @@ class CodeSizing:
         """The width and the count of parts that read fewest bytes, given the entries scanned."""
         width, parts = np.meshgrid(widths, range(8, len(self.errors), 8))
         errors, reranking = self.errors[parts, width - 1], self.reranking[parts, width - 1]
-        cached = 0.2 * width * (self.dim + 200)  # the projection and the router stay in cache
+        cached = width * (0.4 * self.dim + 20)  # the projection and the router stay in cache
         costs = scanned * parts / 2 + reranking + cached + errors  # the last rules out misfits
         best = np.unravel_index(costs.argmin(), costs.shape)
         return int(width[best]), int(parts[best])

@@ -99,7 +99,8 @@ def write_result(job: Any, work: Any, ids: int, distances: int) -> bool:
             row -= segment.first
             row = i64(segment.ids)[row] if segment.ids else segment.first_id + row
         i64(ids)[i] = row
-    if work.found < job.k or (rank > job.depth and job.mode == SEARCH):
+    doubtful = rank > job.depth or f32(distances)[0] > job.reach
+    if work.found < job.k or (doubtful and job.mode == SEARCH):
         f32(distances)[0] = math.nan
         return False
     return True

@@ -74,6 +74,7 @@ class NativeScanner:
         self._records["first"] = self.firsts[:-1]
         self._model = model and model.record()
         lists = [s.buckets for s in segments if s.buckets] + ([model.groups] if model else [])
+        self._has_plain_lists = any(some.keys is not None for some in lists)
         coded = [len(some.members) for some in lists if some.blocks is not None]
         entries = max([int(self.firsts[-1]), model.buckets if model else 0, *coded])
         self.pool = Pool(dim, entries, len(model.groups.spans) if model else 0)
@@ -142,11 +143,14 @@ class NativeScanner:
                 excluded=admission.excluded,
                 excluded_starts=None if admission.starts is None else admission.starts[run],
                 hide=admission.hide,
+                model=self._model if given is None or self._has_plain_lists else None,
             )
             self._run(job, queries, run, ids, distances, tally)
 
         # Ctrl-C is heard between runs, and what is given is held for one run only.
-        longest = 4096 if plan and self.needs_nothing_given else 256
+        longest = 256
+        if plan and self.model:
+            longest = 4096 if self.needs_nothing_given else 1 + 50_000 // max(k, plan.depth, 24)
         spread(search_run, self._runs(len(queries), threads, longest), threads)
         return ids, distances
 

@@ -22,6 +22,8 @@ class Plan(NamedTuple):
     probes: int = 0
     caution: float = 0.1
     """The share of its entropy that a query adds to the threshold: unsure ones probe further."""
+    reach: float = BIG
+    """A query with no row this near is too unlike the calibration's to trust the plan."""
     depth: int = 1
 
 
@@ -47,7 +49,7 @@ MODEL = _struct(
 JOB = _struct(
     "mode metric dim k depth segments segment_count model numbered probes groups"
     " given given_count excluded excluded_starts hide",
-    "threshold margin caution",
+    "threshold margin caution reach",
 )
 # One thread's buffers, then the state of the query in hand.
 BUFFERS = (

@@ -141,7 +141,7 @@ def rerank(job: Any, work: Any, segment: Any, count: int, certain: bool) -> None
     """Offer the rows in work.rows to the result. With `certain`, no near one can be passed over."""
     work.reranked += count
     # Bounding rows of bytes reads as much as measuring them, so it must rule most of them out.
-    if not has_bounds(segment) or count <= (job.k - work.found) * (1 if segment.sketch else 2):
+    if not has_bounds(segment) or count <= (job.k - work.found) * (1 if segment.sketch else 3):
         measure(job, work, segment, work.rows, count)
         return
     error = 0.51 * math.sqrt(job.dim) if certain else LIKELY_ERROR

@@ -125,11 +125,14 @@ def products(
 ) -> None:
     """Fill work.dots, work.scales and work.biases for the listed rows of a table."""
     scales, offsets, dots = f32(work.scales), f32(work.biases), work.dots
+    following = 4 * size if rows == work.counting else 0
     excess = ints(8 * np.int64(f32(query)[0]))  # a lane's share of what the added 128s bring
     for i in range(0, count, 4):
         a, b, c, d = next_four(work, table, size, rows, count, i)
         w = x = y = z = ww = xx = yy = zz = ints(0)
         for j in range(0, width, 64):
+            for row in (a, b, c, d):
+                prefetch(row + j + following)
             high, low = load_bytes(query + 64 + 2 * j), load_bytes(query + 128 + 2 * j)
             one, two = plus_128(load_bytes(a + j)), plus_128(load_bytes(b + j))
             w, ww = dot_quads(w, one, low), dot_quads(ww, one, high)

@@ -1,4 +1,4 @@
-"""Save small indexes in the current format: python tests/data/make.py. Old ones are never remade."""
+"""python tests/data/make.py: save small indexes in the current format, unless they exist."""
 
 import sys
 from pathlib import Path
@@ -11,13 +11,13 @@ from oracle import clustered
 
 from hashindex import Index
 from hashindex.building import pipeline
-from hashindex.hashers import LSH
+from hashindex.hashers import HNN
 from hashindex.storage.directory import VERSION
 
 pipeline.FEWEST_TO_LEARN = 1000
 KINDS = {
     "learned": (12, "row {}".format, {"metric": "cosine", "storage": "int8"}),
-    "regions": (4, lambda i: 7 * i % 5003, {"hasher": LSH(bits=7, tables=2)}),
+    "regions": (12, lambda i: 7 * i % 5003, {"hasher": HNN(bits=7, tables=2)}),
 }
 
 for name, (dim, id_of, settings) in KINDS.items():

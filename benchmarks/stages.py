@@ -1,0 +1,121 @@
+"""python -m benchmarks.stages [SET]: what each stage of learning saves, in rows scanned at 95%."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from typing import Any, Self
+from unittest import mock
+
+import click
+import faiss
+import numpy as np
+
+from benchmarks.sets import load, truth
+from hashindex import Index
+from hashindex.bench.data import Dataset, unit
+from hashindex.bench.report import table
+from hashindex.building.learn import Learner
+from hashindex.hashers import LSH, Hasher
+from hashindex.hashers.base import State
+
+GOAL = 0.95
+
+
+class KMeans(Hasher):
+    """Regions from FAISS's k-means, to show what the pipeline makes of another start."""
+
+    name = "kmeans"
+
+    def fit(self, vectors: np.ndarray, labels: Any = None, **how: Any) -> Self:
+        means = faiss.Kmeans(vectors.shape[1], 2**self.bits, niter=10, seed=how["seed"])
+        means.train(vectors)
+        self.centres = means.centroids
+        return self
+
+    def probe(self, vectors: np.ndarray, count: int) -> np.ndarray:
+        nearest = faiss.knn(vectors, self.centres, min(count, len(self.centres)))[1]
+        return nearest[:, None].astype(np.uint64)
+
+    def state(self) -> State:
+        return {"bits": self.bits}, {"centres": self.centres}
+
+    @classmethod
+    def restore(cls, settings: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
+        hasher = cls()
+        hasher.bits, hasher.centres = settings["bits"], arrays["centres"]
+        return hasher
+
+
+def rows_at_goal(points: Iterator[tuple[float, float]]) -> float:
+    """From (recall, rows scanned) in order of effort."""
+    seen = []
+    for point in points:
+        seen.append(point)
+        if point[0] >= GOAL:
+            recalls, rows = np.array(seen[-2:]).T
+            return float(np.exp(np.interp(GOAL, recalls, np.log(rows))))
+    return np.nan
+
+
+def scanned(index: Index, data: Dataset, knob: str) -> float:
+    def point(setting: float) -> tuple[float, float]:
+        found = index.search(data.queries, **{knob: setting}).ids
+        return truth(data, 10).recall(found), index.evaluate(
+            data.queries, **{knob: setting}
+        ).rows_scanned
+
+    if knob == "recall":
+        return rows_at_goal(map(point, (0.92, 0.935, 0.95, 0.965)))
+    counts = [int(1.25**step) for step in range(1, 38)]
+    recalls = (
+        truth(data, 10).recall(index.search(data.queries, probes=c).ids) for c in counts[::3]
+    )
+    start = next((3 * i for i, recall in enumerate(recalls) if recall >= GOAL), len(counts))
+    return rows_at_goal(map(point, counts[max(start - 3, 0) :]))
+
+
+def plain_kmeans(data: Dataset, buckets: int) -> float:
+    """Probing the nearest centres, with every row of a probed bucket scanned exactly."""
+    cosine = data.metric == "cosine"
+    rows, queries = (unit(x) if cosine else x for x in (data.rows, data.queries))
+    means = faiss.Kmeans(rows.shape[1], buckets, niter=20, spherical=cosine)
+    means.train(rows)
+    home, order = means.index.search(rows, 1)[1][:, 0], means.index.search(queries, buckets)[1]
+    needed = np.take_along_axis(order.argsort(axis=1), home[data.neighbours[:, :10]], 1)
+    rows_after = np.bincount(home, minlength=buckets)[order].cumsum(axis=1).mean(axis=0)
+    return rows_at_goal(((needed <= last).mean(), rows_after[last]) for last in range(buckets))
+
+
+@click.command()
+@click.argument("name", default="wordnet")
+def main(name: str) -> None:
+    data, lines = load(name), []
+
+    def line(label: str, *skipped: str, **settings: Any) -> Index:
+        with contextlib.ExitStack() as stack:
+            for step in skipped:
+                stack.enter_context(mock.patch.object(Learner, step))
+            start = time.perf_counter()
+            index = Index.build(data.rows, data.metric, threads=1, **settings)
+        seconds, facts = time.perf_counter() - start, index.info()
+        rows = scanned(index, data, "recall" if facts["routing"] == "learned" else "probes")
+        lines.append([label, f"{facts['buckets']['count']:,}", f"{rows:,.0f}", f"{seconds:.1f}"])
+        click.echo(lines[-1], err=True)
+        return index
+
+    Index.build(data.rows[:6000], data.metric)  # compiles, and imports torch
+    for bits in (12, 14, 16, 18):
+        line(f"LSH, 16 tables of {bits} bits, multi-probe", hasher=LSH(bits, 16))
+    line("hnn regions, probed by their own probabilities", routing="regions")
+    line("hnn, settled", "_train_router", "_move_home", "_place_copies")
+    line("hnn, settled, learned router", "_place_copies")
+    buckets = line("hnn, settled, learned router, copies (the default)").info()["buckets"]["count"]
+    line("tree, whole pipeline", hasher="tree")
+    line("one LSH table, whole pipeline", hasher=LSH(tables=1), routing="learned")
+    line("k-means, whole pipeline", hasher=KMeans())
+    lines.append(["plain k-means", f"{buckets:,}", f"{plain_kmeans(data, buckets):,.0f}", ""])
+    click.echo(table(["buckets from", "buckets", "rows scanned", "build, s"], lines))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,196 @@
+"""python -m benchmarks.updates: growth, adds and filters, on one thread."""
+
+import shutil
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import click
+import faiss
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from benchmarks.sets import default_index, load, recall_of, seconds, truth
+from hashindex import Index
+from hashindex.bench.data import Dataset, unit
+from hashindex.bench.report import table
+
+BATCH = 1000
+TOPICS = 20
+sets_option = click.option("--set", "names", multiple=True, default=["wordnet", "sift"])
+
+
+@click.group(chain=True)
+def main() -> None:
+    """Run any of the parts."""
+    threadpool_limits(1)
+
+
+def prepared(data: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    return (
+        (unit(data.rows), unit(data.queries))
+        if data.metric == "cosine"
+        else (data.rows, data.queries)
+    )
+
+
+def topics(data: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """A k-means cluster for each row and each query."""
+    rows, queries = prepared(data)
+    means = faiss.Kmeans(rows.shape[1], TOPICS, niter=10)
+    means.train(rows)
+    return means.index.search(rows, 1)[1][:, 0], means.index.search(queries, 1)[1][:, 0]
+
+
+def time_at(recall: float, points: list[tuple[float, float]]) -> float:
+    """From (recall, seconds) in order of effort; NaN if the recall is out of reach."""
+    recalls, times = np.array(points).T
+    nines = -np.log(1.00001 - np.maximum.accumulate(recalls))
+    return float(np.exp(np.interp(-np.log(1.00001 - recall), nines, np.log(times), right=np.nan)))
+
+
+def time_at_95(index: Index, data: Dataset) -> float:
+    asked = 0.9, 0.93, 0.95, 0.975
+    times = seconds(
+        *(partial(index.search, data.queries, recall=r, threads=1) for r in asked), rounds=3
+    )
+    return time_at(
+        0.95, [(recall_of(index, data, recall=r), t) for r, t in zip(asked, times, strict=True)]
+    )
+
+
+@main.command()
+@sets_option
+@click.option("--order", "orders", multiple=True, default=["random", "topic"])
+def growth(names: tuple[str, ...], orders: tuple[str, ...]) -> None:
+    """From 10% to 100% of the rows. Queries come from the topics that have arrived."""
+    lines = []
+    for name in names:
+        data = load(name)
+        for order in orders:
+            row_topics, query_topics = topics(data)
+            if order == "random":  # as the sets are stored
+                row_topics, query_topics = 0 * row_topics, 0 * query_topics
+            sequence = np.argsort(row_topics, kind="stable")
+            rows, first = data.rows[sequence], len(sequence) // 10
+            index, spent, recalls = Index.build(rows[:first], data.metric, threads=1), 0.0, []
+            starts = range(first, len(rows), BATCH)
+            for step, start in enumerate(starts):
+                spent += seconds(partial(index.add, rows[start : start + BATCH]), rounds=1)[0]
+                if step % (len(starts) // 20) == 0 or start == starts[-1]:
+                    arrived = data.queries[query_topics <= row_topics[sequence[len(index) - 1]]]
+                    recalls.append(index.evaluate(arrived).recall)
+            grown = time_at_95(index, Dataset(name, rows, data.queries, data.metric))
+            fresh = time_at_95(Index.open(default_index(data)), data)
+            rate = (len(rows) - first) / spent
+            lines.append(
+                [name, order, f"{min(recalls):.3f}", f"{fresh / grown:.2f}", f"{rate:,.0f}"]
+            )
+            click.echo(lines[-1], err=True)
+    click.echo(
+        table(
+            ["set", "order", "least recall for 0.95", "speed at the end / fresh", "adds a second"],
+            lines,
+        )
+    )
+
+
+@main.command()
+@sets_option
+def hnswlib(names: tuple[str, ...]) -> None:
+    """The same growth in hnswlib, with its default settings."""
+    import hnswlib
+
+    lines = []
+    for name in names:
+        data = load(name)
+        graph, first = hnswlib.Index(data.metric, data.rows.shape[1]), len(data.rows) // 10
+        graph.init_index(len(data.rows))
+        graph.add_items(data.rows[:first], num_threads=1)
+        spent = seconds(partial(graph.add_items, data.rows[first:], num_threads=1), rounds=1)[0]
+        lines.append([name, f"{(len(data.rows) - first) / spent:,.0f}"])
+    click.echo(table(["set", "hnswlib's adds a second"], lines))
+
+
+@main.command()
+@sets_option
+def latency(names: tuple[str, ...]) -> None:
+    """One row added; and 1,000 rows added and saved."""
+    lines = []
+    for name in names:
+        data = load(name)
+        with tempfile.TemporaryDirectory() as folder:
+            index = Index.open(shutil.copytree(default_index(data), Path(folder, "index")))
+            index.save()
+            singles = [seconds(partial(index.add, row), rounds=1)[0] for row in data.queries[:1000]]
+            saves = []
+            for _ in range(9):
+                start = time.perf_counter()
+                index.add(data.queries[1000:])
+                index.save()
+                saves.append(time.perf_counter() - start)
+        lines.append(
+            [
+                name,
+                f"{1e6 * np.median(singles):.0f}",
+                f"{np.median(saves):.3f}",
+                f"{max(saves):.3f}",
+            ]
+        )
+    click.echo(table(["set", "one row, median us", "1,000 and save, median s", "worst s"], lines))
+
+
+def filtered(
+    index: Index, peer: faiss.IndexRefine, data: Dataset, allowed: np.ndarray
+) -> list[str]:
+    """Our recall and time; FAISS's least time at that recall, or at 0.99 if ours is higher."""
+    bitmap = np.packbits(np.isin(np.arange(len(data.rows)), allowed), bitorder="little")
+    selector, queries = faiss.IDSelectorBitmap(bitmap), data.queries
+    answers = truth(Dataset(data.name, data.rows[allowed], queries, "l2"), 10)
+
+    def point(search: Callable[[], tuple], ids_at: int) -> tuple[float, float]:
+        found = search()[ids_at]
+        numbers = np.where(found < 0, -1, np.searchsorted(allowed, found))
+        return answers.recall(numbers), seconds(search, rounds=2)[0]
+
+    recall, ours = point(partial(index.search, queries, allow=index.filter(allowed), threads=1), 0)
+    exact, goal = faiss.SearchParameters(sel=selector), min(recall, 0.99)
+    best = seconds(partial(peer.refine_index.search, queries, 10, params=exact), rounds=1)[0]
+    for depth in (4, 16):
+        curve = []
+        for probes in 2 ** np.arange(2, np.log2(faiss.extract_index_ivf(peer).nlist) + 1):
+            inner = faiss.SearchParametersIVF(nprobe=int(probes), sel=selector)
+            how = faiss.IndexRefineSearchParameters(k_factor=depth, base_index_params=inner)
+            curve.append(point(partial(peer.search, queries, 10, params=how), 1))
+            if curve[-1][0] >= goal or curve[-1][1] > best:
+                break
+        best = np.fmin(best, time_at(goal, curve))
+    micros = (f"{1e6 * spent / len(queries):,.0f}" for spent in (ours, best))
+    return [f"{recall:.3f}", *micros, f"{best / ours:.1f}"]
+
+
+@main.command()
+@sets_option
+def filters(names: tuple[str, ...]) -> None:
+    """Against FAISS with an IDSelector: the faster of refined fast-scan and its flat scan."""
+    lines, rng = [], np.random.default_rng(0)
+    for name in names:
+        data = load(name)
+        index, (rows, queries) = Index.open(default_index(data)), prepared(data)
+        dim, lists = rows.shape[1], 2 ** round(np.log2(2 * len(rows) ** 0.5))
+        peer = faiss.index_factory(dim, f"IVF{lists},PQ{dim // 2}x4fs,RFlat")
+        peer.train(rows[: 40 * lists])
+        peer.add(rows)
+        chance, some = rng.random(len(rows)), Dataset(name, rows, queries[:200], "l2")
+        for kind, rank in (("random", chance), ("clustered", topics(data)[0] + chance)):
+            for share in (0.5, 0.05, 0.001):
+                allowed = np.sort(rank.argsort()[: int(share * len(rows))])
+                lines.append([name, f"{share:.1%} {kind}", *filtered(index, peer, some, allowed)])
+                click.echo(lines[-1], err=True)
+    click.echo(table(["set", "admitted", "recall", "us", "FAISS, us", "ratio"], lines))
+
+
+if __name__ == "__main__":
+    main()
