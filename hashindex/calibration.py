@@ -37,14 +37,12 @@ class Calibration(Part):
         above = ks[min(int(np.searchsorted(ks, k)), len(ks) - 1)]
         below = ks[max(int(np.searchsorted(ks, k, "right")) - 1, 0)]
         low, high = self._at(below, recall), self._at(above, recall)
-        if high is None and k < ks[-1] and k == above:  # nearer neighbours are the easier to find
+        if k == above and high is None and k < ks[-1]:  # nearer neighbours are the easier to find
             return self.effort(int(ks[ks > k][0]), recall)
-        if high is None or (k > above and high[PROBES]):
-            return None
-        if k > above:  # nothing is known of routing this far out, so probe everything
-            high[[K, THRESHOLD, GROUPS, REACH, COST]] = k, 1e9, ALL, BIG, high[COST] * k / above
-        if low is None or below == above:
+        if low is None or k <= below:
             return high
+        if high is None or k > above:
+            return _stretched(low, k)
         between = low + (high - low) * math.log(k / below) / math.log(above / below)
         between[K] = k
         return between
@@ -67,6 +65,15 @@ class Calibration(Part):
         counts = self.rungs[:, [K, GROUPS, PROBES]]
         sound = np.isfinite(self.rungs).all() and (counts >= (1, 1, 0)).all()
         require(sound and (counts <= ALL).all(), "the calibration holds impossible settings")
+
+
+def _stretched(rung: np.ndarray, k: int) -> np.ndarray:
+    """For a larger k than was measured: effort grows faster than k, which no set has needed."""
+    factor = k / rung[K]
+    rung[[K, GROUPS, REACH]] = k, ALL, BIG
+    rung[[THRESHOLD, MARGIN]] += 1.5 * math.log(factor), 0.5
+    rung[[PROBES, SCANNED, COST]] *= factor**1.2
+    return rung
 
 
 def plan_of(rung: np.ndarray) -> Plan:

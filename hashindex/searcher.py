@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from hashindex import inputs, limits
-from hashindex.calibration import COST, plan_of
+from hashindex.calibration import COST, PROBES, plan_of
 from hashindex.errors import DamagedIndexError
 from hashindex.filters import Filter, one_list_a_query
 from hashindex.hashing import MOST_PROBES
@@ -180,16 +180,17 @@ class Searcher:
         snapshot, rung = self.snapshot, None
         if depth >= snapshot.firsts[-1] or not any(s.buckets for s in snapshot.segments):
             return None
-        wanted = recall / max(snapshot.ceiling(k), 1e-9)
+        # With `probes` only the margin is taken, so that little within those buckets is lost.
+        wanted = 0.99 if probes else recall / max(snapshot.ceiling(k), 1e-9)
         if self.calibration and wanted < 1:
             # Admitted rows may all lie at the far end of the depth, where fewer are found.
             rung = self.calibration.effort(2 * depth - k, wanted)
         if probes:
             if probes > (snapshot.model.buckets if snapshot.model else MOST_PROBES):
                 return None
-            margin = Plan().margin if rung is None else plan_of(rung).margin
+            margin = 4.0 if rung is None else plan_of(rung).margin
             return Plan(margin=margin + 0.5, probes=probes, depth=depth)
-        if rung is None or rung[COST] > admitted:
+        if rung is None or rung[COST] > admitted or rung[PROBES] > MOST_PROBES:
             return None
         plan = plan_of(rung)
         return plan if plan.depth > 2 * depth - k else plan._replace(depth=depth)

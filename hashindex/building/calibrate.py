@@ -26,6 +26,7 @@ MARGINS = (-0.5, 0, 0.5, 1, 1.5, 2, 2.5, 3, 4, 6, 12, 24, 48)
 CAUTIONS = np.array([1, 1, 1, 0.9, 0.65, 0.45, 0.3, 0.2, 0.2, 0.2, 0.2, 0.2, 0.2])
 SCATTER = 2.0  # how much dearer a byte is to read from a random row than in sequence
 PADDING = 1.4  # with each entry scanned comes a share of its bucket's weights and empty places
+DEAR_BYTES = 1.5e6  # a query
 FARTHEST = 1024  # buckets a query
 
 
@@ -70,9 +71,10 @@ class Ladder:
         self.rerank_bytes = SCATTER * (self.row_bytes + 96)
         self.entry_bytes = scanner.model.codebook.parts / 2 + 8 if scanner.model else 16
 
-    def measure(self, plan: Plan) -> tuple[np.ndarray, float, float]:
+    def measure(self, plan: Plan, share: float = 1) -> tuple[np.ndarray, float, float]:
         """Each query's recall, and the means of the rows scanned and of the cost."""
-        recalls, tally = self.paper.mark(self.scanner, plan, self.threads)
+        paper = self.paper.part(max(80, int(share * len(self.paper.queries))), self.paper.k)
+        recalls, tally = paper.mark(self.scanner, plan, self.threads)
         read = tally.scanned * self.entry_bytes * PADDING + tally.reranked * self.rerank_bytes
         return recalls, tally.scanned / len(recalls), read / len(recalls) / self.row_bytes
 
@@ -80,8 +82,11 @@ class Ladder:
         rows, k = sum(segment.size for segment in self.scanner.segments), self.paper.k
         # Only l2 lets a query lie arbitrarily far out, where the router is surest and most wrong.
         reach = 2 * float(self.paper.distances.max()) if self.scanner.metric == "l2" else BIG
+        cost = 0.0
         for plan, reached in self._learned_plans() if self.scanner.model else self._region_plans():
-            recalls, scanned, cost = self.measure(plan)
+            # Dear plans are tried on fewer queries, and so promise a little less.
+            share = float(np.clip(DEAR_BYTES / (cost * self.row_bytes + 1), 0.25, 1))
+            recalls, scanned, cost = self.measure(plan, share)
             # A search widens a route that holds too few rows. That gain is not promised, since
             # it would not carry over to the k between those measured.
             promise = min(promised(recalls, k), reached)

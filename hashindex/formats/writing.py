@@ -55,8 +55,10 @@ def write_npz(results: Results, out: IO[bytes]) -> None:
     """Results of differing widths are joined end to end, and `starts` says where each begins."""
     arrays = results._asdict() if isinstance(results, Neighbours) else {}
     if not arrays:
-        columns = [np.concatenate(column) for column in zip(*results, strict=True)] or [[], []]
-        arrays = dict(zip(Neighbours._fields, map(np.asarray, columns), strict=True))
+        columns = [np.concatenate(column) for column in zip(*results, strict=True)] or [
+            np.empty(0)
+        ] * 2
+        arrays = dict(zip(Neighbours._fields, columns, strict=True))
         arrays["starts"] = np.cumsum([0, *(len(result[0]) for result in results)])
     if arrays["ids"].dtype == object:  # so that reading it takes no pickle
         arrays["ids"] = arrays["ids"].astype(str)

@@ -22,7 +22,8 @@ class Part:
 
     @classmethod
     def restore(cls, settings: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
-        return cls(**settings, **arrays)
+        fields: dict[str, Any] = settings | arrays
+        return cls(**fields)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, (type(self), *self.state())
