@@ -14,7 +14,12 @@ from hashindex.bench.own_contenders import HashIndex
 from hashindex.bench.truth import Truth
 
 SETS = "fashion", "wordnet", "wordnet-usage", "words", "words-ip", "sift"
-truth = functools.lru_cache(4)(Truth)
+
+
+@functools.lru_cache(4)
+def truth(data: Dataset, k: int) -> Truth:
+    """Stricter than ann-benchmarks: only a true tie with the k-th counts."""
+    return Truth(data, k, tie=1e-7)
 
 
 def load(name: str) -> Dataset:

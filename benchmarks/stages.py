@@ -17,6 +17,7 @@ from hashindex.bench.report import table
 from hashindex.building.learn import Learner
 from hashindex.hashers import LSH, Hasher
 from hashindex.hashers.base import State
+from hashindex.scan.native import Tally
 
 GOAL = 0.95
 
@@ -57,21 +58,21 @@ def rows_at_goal(points: Iterator[tuple[float, float]]) -> float:
     return np.nan
 
 
-def scanned(index: Index, data: Dataset, knob: str) -> float:
-    def point(setting: float) -> tuple[float, float]:
-        found = index.search(data.queries, **{knob: setting}).ids
-        return truth(data, 10).recall(found), index.evaluate(
-            data.queries, **{knob: setting}
-        ).rows_scanned
+def scanned(index: Index, data: Dataset) -> tuple[float, float]:
+    """The rows scanned at the goal, and the seconds a query at the first setting that meets it."""
+    facts, seconds_each = index.info(), []
 
-    if knob == "recall":
-        return rows_at_goal(map(point, (0.92, 0.935, 0.95, 0.965)))
-    counts = [int(1.25**step) for step in range(1, 38)]
-    recalls = (
-        truth(data, 10).recall(index.search(data.queries, probes=c).ids) for c in counts[::3]
-    )
-    start = next((3 * i for i, recall in enumerate(recalls) if recall >= GOAL), len(counts))
-    return rows_at_goal(map(point, counts[max(start - 3, 0) :]))
+    def point(how: dict[str, float]) -> tuple[float, float]:
+        tally, start = Tally(), time.perf_counter()
+        found = index._searcher.search(data.queries, 10, threads=1, tally=tally, **how).ids
+        seconds_each.append((time.perf_counter() - start) / len(found))
+        return truth(data, 10).recall(found), tally.scanned / len(found)
+
+    if facts["routing"] == "learned":
+        settings = [{"recall": recall} for recall in np.arange(0.9, 0.98, 0.01)]
+    else:
+        settings = [{"probes": int(1.5**step)} for step in range(2, 21)]
+    return rows_at_goal(map(point, settings)), seconds_each[-1]
 
 
 def plain_kmeans(data: Dataset, buckets: int) -> float:
@@ -98,8 +99,9 @@ def main(name: str) -> None:
             start = time.perf_counter()
             index = Index.build(data.rows, data.metric, threads=1, **settings)
         seconds, facts = time.perf_counter() - start, index.info()
-        rows = scanned(index, data, "recall" if facts["routing"] == "learned" else "probes")
-        lines.append([label, f"{facts['buckets']['count']:,}", f"{rows:,.0f}", f"{seconds:.1f}"])
+        rows, each = scanned(index, data)
+        figures = f"{facts['buckets']['count']:,}", f"{rows:,.0f}", f"{1e6 * each:,.0f}"
+        lines.append([label, *figures, f"{seconds:.1f}"])
         click.echo(lines[-1], err=True)
         return index
 
@@ -113,8 +115,8 @@ def main(name: str) -> None:
     line("tree, whole pipeline", hasher="tree")
     line("one LSH table, whole pipeline", hasher=LSH(tables=1), routing="learned")
     line("k-means, whole pipeline", hasher=KMeans())
-    lines.append(["plain k-means", f"{buckets:,}", f"{plain_kmeans(data, buckets):,.0f}", ""])
-    click.echo(table(["buckets from", "buckets", "rows scanned", "build, s"], lines))
+    lines.append(["plain k-means", f"{buckets:,}", f"{plain_kmeans(data, buckets):,.0f}", "", ""])
+    click.echo(table(["buckets from", "buckets", "rows scanned", "us a query", "build, s"], lines))
 
 
 if __name__ == "__main__":

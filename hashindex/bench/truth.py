@@ -15,7 +15,7 @@ PAIRS_AT_ONCE = 8192
 class Truth:
     """The true k nearest rows of each query. It shares no code with the index."""
 
-    def __init__(self, data: Dataset, k: int) -> None:
+    def __init__(self, data: Dataset, k: int, tie: float = TIE) -> None:
         if not 1 <= k <= len(data.rows):
             raise ValueError(f"k must be from 1 to the {len(data.rows)} rows of the set, not {k}")
         self.data, self.k = data, k
@@ -29,7 +29,7 @@ class Truth:
             nearest = np.take_along_axis(found, order[:, :k], axis=1)
         farthest = self._distances(asking, nearest[:, -1])
         scale = float(np.abs(farthest).mean()) or 1.0
-        self.limits = farthest + min(TIE, LARGEST_RELATIVE_TIE * scale)
+        self.limits = farthest + min(tie, LARGEST_RELATIVE_TIE * scale)
         self.pairs = np.sort(self._pair_numbers(nearest), axis=None)
 
     def recall(self, ids: np.ndarray) -> float:

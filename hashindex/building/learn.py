@@ -24,7 +24,7 @@ from hashindex.space import Space, squares
 
 NEIGHBOURS = 32
 FIRST_ROWS, FIRST_RECALL = 30_000, 0.93  # of the rough graph that starts the router off
-GRAPH_RECALL = 0.98  # the neighbours that a graph misses are the ones that need copies
+GRAPH_RECALL = 0.99  # the neighbours that a graph misses are the ones that need copies
 CANDIDATES = 32, 64  # the fewest and the most buckets in an example's softmax
 EPOCHS, LEAST_STEPS = 1.5, 50
 PLACING_RECALL, PLACING_PROBES = 0.85, 64

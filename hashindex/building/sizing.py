@@ -10,7 +10,7 @@ from hashindex.building.exam import Paper
 from hashindex.rows import Rows, lengths
 from hashindex.space import Space
 
-ROWS_A_BUCKET = 54  # at 100,000 rows
+ROWS_A_BUCKET = 50  # at 100,000 rows
 MOST_PARTS = 256
 DEVIATIONS = 2.2  # of error, within which a row must be reranked
 
