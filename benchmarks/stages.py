@@ -89,7 +89,8 @@ def plain_kmeans(data: Dataset, buckets: int) -> float:
 
 @click.command()
 @click.argument("name", default="wordnet")
-def main(name: str) -> None:
+@click.option("--regions/--no-regions", default=True, help="The slow lines, routed by regions.")
+def main(name: str, regions: bool) -> None:
     data, lines = load(name), []
 
     def line(label: str, *skipped: str, **settings: Any) -> Index:
@@ -106,9 +107,10 @@ def main(name: str) -> None:
         return index
 
     Index.build(data.rows[:6000], data.metric)  # compiles, and imports torch
-    for bits in (12, 14, 16, 18):
-        line(f"LSH, 16 tables of {bits} bits, multi-probe", hasher=LSH(bits, 16))
-    line("hnn regions, probed by their own probabilities", routing="regions")
+    if regions:
+        for bits in (12, 14, 16, 18):
+            line(f"LSH, 16 tables of {bits} bits, multi-probe", hasher=LSH(bits, 16))
+        line("hnn regions, probed by their own probabilities", routing="regions")
     line("hnn, settled", "_train_router", "_move_home", "_place_copies")
     line("hnn, settled, learned router", "_place_copies")
     buckets = line("hnn, settled, learned router, copies (the default)").info()["buckets"]["count"]

@@ -31,7 +31,7 @@ def test_one_row_an_id_through_removal_and_replacement(index, rows):
     index.remove([0])
     index.add(rows[:2], [0, 1])
     assert len(index) == len(rows) and index.ids[-2:].tolist() == [0, 1]
-    assert (index.search(rows, 1).ids[:, 0] == np.arange(len(rows))).mean() > 0.999
+    assert (index.search(rows, 1).ids[:, 0] == np.arange(len(rows))).all()
     assert index.remove(index.ids) == len(rows) and len(index) == 0
     index.add(rows[:100], range(100))
     assert index.search(rows[:100], 1).ids[:, 0].tolist() == list(range(100))

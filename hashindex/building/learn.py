@@ -103,6 +103,7 @@ class Learner:
         step("placing copies")
         self._place_copies(neighbours)
         self._train_router(everyone, neighbours)
+        self._move_home()
 
         step("encoding")
         taught = np.full_like(partition.stored, -1)
@@ -177,12 +178,18 @@ class Learner:
         partition.shares = Linear(*trained)
 
     def _move_home(self) -> None:
-        """Each row moves to the bucket that a search for it would probe first."""
+        """Store each row where a search for it looks first, in a spare place or else its last one.
+
+        So a stored vector finds itself. Under inner product it is not its own nearest.
+        """
         if self.space.metric != "ip":
             stored, order = self.partition.stored, np.argsort(self.partition.stored[:, 0])
-            stored[order] = self.partition.route(self.points[order], 1, self.options.threads).clip(
-                0
-            )
+            first = self.partition.route(self.points[order], 1, self.options.threads)
+            absent = (first[:, 0] >= 0) & (stored[order] != first).all(axis=1)
+            rows = order[absent]
+            stored[rows, np.minimum((stored[rows] >= 0).sum(axis=1), stored.shape[1] - 1)] = first[
+                absent, 0
+            ]
 
     def _place_copies(self, neighbours: np.ndarray) -> None:
         partition, threads = self.partition, self.options.threads

@@ -10,13 +10,13 @@ from hashindex.building.exam import Paper
 from hashindex.rows import Rows, lengths
 from hashindex.space import Space
 
-ROWS_A_BUCKET = 50  # at 100,000 rows
+ROWS_A_BUCKET = 44  # up to 100,000 rows
 MOST_PARTS = 256
 DEVIATIONS = 2.2  # of error, within which a row must be reranked
 
 
 def bucket_count(rows: int) -> int:
-    return max(1, round(rows / (ROWS_A_BUCKET * (max(rows, 30_000) / 1e5) ** 0.2)))
+    return max(1, round(rows / (ROWS_A_BUCKET * (max(rows, 1e5) / 1e5) ** 0.25)))
 
 
 @dataclass
