@@ -75,11 +75,11 @@ def scanned(index: Index, data: Dataset) -> tuple[float, float]:
     return rows_at_goal(map(point, settings)), seconds_each[-1]
 
 
-def plain_kmeans(data: Dataset, buckets: int) -> float:
+def plain_kmeans(data: Dataset, buckets: int, spherical: bool) -> float:
     """Probing the nearest centres, with every row of a probed bucket scanned exactly."""
     cosine = data.metric == "cosine"
     rows, queries = (unit(x) if cosine else x for x in (data.rows, data.queries))
-    means = faiss.Kmeans(rows.shape[1], buckets, niter=20, spherical=cosine)
+    means = faiss.Kmeans(rows.shape[1], buckets, niter=20, spherical=spherical)
     means.train(rows)
     home, order = means.index.search(rows, 1)[1][:, 0], means.index.search(queries, buckets)[1]
     needed = np.take_along_axis(order.argsort(axis=1), home[data.neighbours[:, :10]], 1)
@@ -117,7 +117,9 @@ def main(name: str, regions: bool) -> None:
     line("tree, whole pipeline", hasher="tree")
     line("one LSH table, whole pipeline", hasher=LSH(tables=1), routing="learned")
     line("k-means, whole pipeline", hasher=KMeans())
-    lines.append(["plain k-means", f"{buckets:,}", f"{plain_kmeans(data, buckets):,.0f}", "", ""])
+    for label in ("plain", "spherical")[: 1 + (data.metric == "cosine")]:
+        rows = plain_kmeans(data, buckets, label == "spherical")
+        lines.append([f"{label} k-means", f"{buckets:,}", f"{rows:,.0f}", "", ""])
     click.echo(table(["buckets from", "buckets", "rows scanned", "us a query", "build, s"], lines))
 
 
