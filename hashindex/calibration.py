@@ -57,7 +57,7 @@ class Calibration(Part):
             return rungs[0].copy()
         low, high = _nines(promised[step - 1 : step + 1])
         # A steep rise may be one sudden step, so nothing short of its top is trusted.
-        share = 1 if high - low > 1.2 else (_nines(recall) - low) / (high - low)
+        share = 1 if high - low > 2 else (_nines(recall) - low) / (high - low)
         return rungs[step - 1] + (rungs[step] - rungs[step - 1]) * share
 
     def check(self) -> None:

@@ -63,7 +63,7 @@ class Ladder:
             0.0  # what caution leaves of the gap, which shrinks as the square of the misses
         )
         if guarded:
-            self.doubt = {1: 1.5, 10: 0.3}.get(paper.k, 0.0)
+            self.doubt = {1: 1.5, 10: 0.65}.get(paper.k, 0.0)
             self.cautions = np.maximum(self.cautions, CAUTIONS * min(1, (10 / paper.k) ** 0.4))
         self.scanner, self.paper, self.threads = scanner, paper, threads
         fields = max(scanner.segments, key=lambda segment: segment.size).rows.fields()
