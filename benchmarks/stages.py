@@ -90,7 +90,8 @@ def plain_kmeans(data: Dataset, buckets: int, spherical: bool) -> float:
 @click.command()
 @click.argument("name", default="wordnet")
 @click.option("--regions/--no-regions", default=True, help="The slow lines, routed by regions.")
-def main(name: str, regions: bool) -> None:
+@click.option("--kmeans/--no-kmeans", default=True, help="The slow lines of k-means alone.")
+def main(name: str, regions: bool, kmeans: bool) -> None:
     data, lines = load(name), []
 
     def line(label: str, *skipped: str, **settings: Any) -> Index:
@@ -117,7 +118,7 @@ def main(name: str, regions: bool) -> None:
     line("tree, whole pipeline", hasher="tree")
     line("one LSH table, whole pipeline", hasher=LSH(tables=1), routing="learned")
     line("k-means, whole pipeline", hasher=KMeans())
-    for label in ("plain", "spherical")[: 1 + (data.metric == "cosine")]:
+    for label in ("plain", "spherical")[: kmeans * (1 + (data.metric == "cosine"))]:
         rows = plain_kmeans(data, buckets, label == "spherical")
         lines.append([f"{label} k-means", f"{buckets:,}", f"{rows:,.0f}", "", ""])
     click.echo(table(["buckets from", "buckets", "rows scanned", "us a query", "build, s"], lines))

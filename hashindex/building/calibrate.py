@@ -23,7 +23,7 @@ ROUTING_MISSES = np.array([600, 400, 270, 180, 120, 80, 50, 30, 17, 9, 4.5, 2, 0
 MARGINS = (-0.5, 0, 0.5, 1, 1.5, 2, 2.5, 3, 4, 6, 12, 24, 48)
 # Stored rows are easier than queries of another kind. Probing further for the queries that the
 # router is unsure of keeps the promise for those too. It matters most where the probes are few.
-CAUTIONS = np.array([1, 1, 1, 0.9, 0.65, 0.45, 0.3, 0.2, 0.2, 0.2, 0.2, 0.2, 0.2])
+CAUTIONS = np.array([1, 1, 1, 0.9, 0.65, 0.4, 0.15, 0.1, 0.1, 0.1, 0.1, 0.1, 0.1])
 SCATTER = 2.0  # how much dearer a byte is to read from a random row than in sequence
 PADDING = 1.4  # with each entry scanned comes a share of its bucket's weights and empty places
 DEAR_BYTES = 1.5e6  # a query

@@ -73,7 +73,9 @@ class Learner:
         )
         rows, self.paper = segment.rows, exam[100].part(400, NEIGHBOURS)
         self.sizing = CodeSizing.measure(space, rows, exam[max(exam)])
-        width, parts = self.sizing.best(6 * rows.count**0.5, range(16, space.width + 1, 16))
+        width, parts = self.sizing.best(
+            6 * rows.count**0.5, range(self.sizing.narrowest, space.width + 1, 16)
+        )
         self.space = space = space.narrowed(width)
         self.points, self.rest = space.project_rows(rows)
 
@@ -101,8 +103,9 @@ class Learner:
         step("training the router")
         self._train_router(everyone, neighbours)
         step("placing copies")
-        self._place_copies(neighbours)
-        self._train_router(everyone, neighbours)
+        for _ in range(2):  # the router and the copies each adapt to the other
+            self._place_copies(neighbours)
+            self._train_router(everyone, neighbours)
         self._move_home()
 
         step("encoding")

@@ -11,7 +11,7 @@ from hashindex.model import Codebook
 from hashindex.scan.records import Plan
 from hashindex.space import Space
 
-PASSES = 5
+PASSES, EVENING_PASSES = 8, 3
 SAMPLE_A_BUCKET = 40
 
 
@@ -67,7 +67,7 @@ class Settler:
         centres, strays = self.recentre(sample[kept], labels[kept])
         for turn in range(PASSES):
             labels = self.nearest(sample, centres, strays)
-            if 0 < turn < PASSES - 1:
+            if 0 < turn <= EVENING_PASSES:
                 labels[np.bincount(labels)[labels] < len(sample) / buckets / 6] = -1
                 keep = labels >= 0
                 centres, strays = self.recentre(

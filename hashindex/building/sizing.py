@@ -11,6 +11,7 @@ from hashindex.rows import Rows, lengths
 from hashindex.space import Space
 
 ROWS_A_BUCKET = 44  # up to 100,000 rows
+ROUTED_VARIANCE, ROUTED_WIDTH = 0.95, 256
 MOST_PARTS = 256
 DEVIATIONS = 2.2  # of error, within which a row must be reranked
 
@@ -28,6 +29,8 @@ class CodeSizing:
     reranking: np.ndarray
     """The bytes that reranking would read, for each of those."""
     dim: int
+    narrowest: int
+    """The least width that leaves the router enough to tell buckets apart by."""
 
     @classmethod
     def measure(cls, space: Space, rows: Rows, paper: Paper) -> "CodeSizing":
@@ -64,7 +67,11 @@ class CodeSizing:
         gaps = (scores - scores[:, min(9, paper.k - 1), None]) / size
         row_bytes = rows.fields()["row_bytes" if rows.sketch is None else "sketch_bytes"]
         reranking = _rows_within(gaps, DEVIATIONS * errors) * SCATTER * (row_bytes + 128)
-        return cls(errors, reranking, rows.dim)
+        variance = np.cumsum((points**2).mean(axis=(0, 1)))
+        narrowest = min(
+            int(np.searchsorted(variance, ROUTED_VARIANCE * variance[-1])), ROUTED_WIDTH - 1
+        )
+        return cls(errors, reranking, rows.dim, narrowest // 16 * 16 + 16)
 
     def best(self, scanned: float, widths: range) -> tuple[int, int]:
         """The width and the count of parts that read fewest bytes, given the entries scanned."""
