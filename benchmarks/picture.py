@@ -5,7 +5,6 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from hashindex import Index
-from hashindex.calibration import plan_of
 from hashindex.hashers import HNN
 
 
@@ -18,9 +17,8 @@ def main(file: str) -> None:
     index = Index.build(points, hasher=HNN(bits=4), threads=1)
     snapshot, scanner = index._snapshot, index._searcher.scanner
     buckets, rows = snapshot.segments[0].buckets.entries()
-    plan = plan_of(snapshot.calibrations[index.scanner].effort(10, 0.95))
-    routes = scanner.route(points, 8, plan, False)[0]
-    row = np.flatnonzero((routes >= 0).sum(axis=1) == 2)[0]
+    routes = scanner.route(points, 2, snapshot.model.by_count(2), False)[0]
+    row = np.bincount(rows).argmax()  # one at a border
 
     figure = Figure(figsize=(13, 3.7), layout="constrained")
     regions, settled, copies, search = figure.subplots(
@@ -37,7 +35,7 @@ def main(file: str) -> None:
     for number, size in enumerate((60, 14)):
         probed = points[rows[buckets == routes[row, number]]]
         search.scatter(*probed.T, s=size, alpha=0.7, label=f"probe {number + 1}")
-    nearest = points[index.search(points[row]).ids]
+    nearest = points[index.search(points[row], probes=2).ids]
     search.scatter(*nearest.T, s=90, facecolors="none", edgecolors="black", label="ten nearest")
     search.scatter(*points[row], s=130, marker="*", c="red", label="query")
     (x, y), reach = points[row], 6 * np.abs(nearest - points[row]).max()
