@@ -19,5 +19,5 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/%.installed: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --no-compile torch==2.13.0 --editable ".[$*]"
+	$(BIN)/pip install --quiet torch==2.13.0 --editable ".[$*]"
 	touch $@
