@@ -99,6 +99,8 @@ class Space(Part):
         require_array(self.mean, "means", np.float32, dim)
         require_array(self.projection, "directions", np.int8, None, tables.row_bytes(dim))
         require(0 < self.width <= WIDEST and self.width % 16 == 0, "the space has the wrong width")
+        sound = (np.abs(tables.steps(self.projection)) <= 1).all() and np.isfinite(self.mean).all()
+        require(sound, "the projection holds impossible values")
 
 
 def squares(vectors: np.ndarray) -> np.ndarray:
