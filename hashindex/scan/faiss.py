@@ -85,7 +85,6 @@ _derived: WeakKeyDictionary[Buckets, FastScan] = WeakKeyDictionary()
 class FaissScanner(NativeScanner):
     """Here a plan's margin is how many times the depth is doubled to give the candidates."""
 
-    name = "faiss"
     needs_nothing_given = False
 
     def given(self, queries: np.ndarray, k: int, plan: Plan, tally: Tally | None) -> np.ndarray:

@@ -54,8 +54,6 @@ class Tally:
 
 
 class NativeScanner:
-    name = "native"
-
     def __init__(
         self,
         dim: int,

@@ -220,7 +220,6 @@ multiply_add = _operation(FLOATS, FLOATS, FLOATS, FLOATS)(
     lambda b, x, y, z: _call(b, "llvm.fmuladd.v16f32", x.type, x, y, z)
 )
 total = _operation(FLOAT, FLOATS)(lambda b, x: _fold(b, x, b.fadd, 1))
-total_ints = _operation(types.int32, INTS)(lambda b, x: _fold(b, x, b.add, 1))
 smallest = _operation(FLOAT, FLOATS)(lambda b, x: _fold(b, x, lambda u, v: _minimum(b, u, v), 1))
 largest = _operation(FLOAT, FLOATS)(lambda b, x: _fold(b, x, lambda u, v: _maximum(b, u, v), 1))
 to_floats = _operation(FLOATS, INTS)(lambda b, x: b.sitofp(x, FLOATS.llvm))
