@@ -1,17 +1,25 @@
 """From `allow` and `exclude` to the rows of a snapshot that a search may return."""
 
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from hashindex.filters import Filter, one_list_a_query
 from hashindex.ids import as_ids
 from hashindex.scan.native import Admission
-from hashindex.segment import count_set, is_set
+from hashindex.segment import Segment, count_set, is_set
 from hashindex.snapshot import Snapshot
+from hashindex.storage.memory import allocate
+
+Masks = WeakKeyDictionary[Segment, np.ndarray]
+_masks: WeakKeyDictionary[Filter, Masks] = WeakKeyDictionary()
+_live_masks: Masks = WeakKeyDictionary()
 
 
-def admit(snapshot: Snapshot, count: int, allow: Any, exclude: Any) -> tuple[Admission, int]:
+def admit(
+    snapshot: Snapshot, count: int, allow: Any, exclude: Any, masked: bool
+) -> tuple[Admission, int]:
     """The rows that may be returned, and how many they are before each query's exceptions."""
     admission, admitted = Admission(), snapshot.size
     lists = exclude if exclude is not None and one_list_a_query(exclude) else None
@@ -21,6 +29,12 @@ def admit(snapshot: Snapshot, count: int, allow: Any, exclude: Any) -> tuple[Adm
     if chosen is not None:
         admission.bitmaps = [chosen.bitmap(snapshot, s) & s.live_bits for s in snapshot.segments]
         admitted = sum(map(count_set, admission.bitmaps))
+    elif admitted < snapshot.firsts[-1]:
+        admission.bitmaps = [segment.live_bits for segment in snapshot.segments]
+    if admission.bitmaps and masked and snapshot.model:
+        known = _live_masks if chosen is None else _masks.setdefault(chosen, WeakKeyDictionary())
+        admission.masks = [_masks_of(segment, known) for segment in snapshot.segments]
+        admission.share = admitted / snapshot.firsts[-1]
     if lists is not None:
         if len(lists) != count:
             raise ValueError(f"exclude has {len(lists)} lists for {count} queries")
@@ -38,6 +52,15 @@ def admit(snapshot: Snapshot, count: int, allow: Any, exclude: Any) -> tuple[Adm
         admission.excluded = pairs & 0xFFFFFFFF
         admission.starts = np.searchsorted(pairs >> 32, np.arange(count + 1))
     return admission, admitted
+
+
+def _masks_of(segment: Segment, known: Masks) -> np.ndarray | None:
+    """Room in which searches note what is admitted of each block of codes (see `scan.masks`)."""
+    if not segment.buckets or segment.buckets.blocks is None:
+        return None
+    if (masks := known.get(segment)) is None:
+        masks = known[segment] = allocate((len(segment.buckets.blocks),), np.int32, sparse=True)
+    return masks
 
 
 def lie_together(snapshot: Snapshot, bits: np.ndarray) -> bool:

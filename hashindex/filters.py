@@ -1,6 +1,7 @@
 """Sets of ids that a search may, or may not, return."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -49,8 +50,13 @@ class Filter:
     def __invert__(self) -> "Filter":
         return self._joining(np.invert, self)
 
+    @cached_property
+    def others(self) -> "Filter":
+        """`~self`, kept so that what searches learn of it is kept too."""
+        return ~self
+
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_bitmaps": None}
+        return {name: vars(self)[name] for name in ("_ids", "_keys", "_operation", "_operands")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _bitmaps=WeakKeyDictionary())

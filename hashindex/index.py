@@ -130,6 +130,8 @@ class Index:
         `exclude` take ids or a `filter`, and `exclude` also one list of ids for each query.
         """
         searcher = self._searcher
+        if exclude is not None and allow is None and isinstance(exclude, Filter):
+            allow, exclude = exclude.others, None
         if probes is None and exclude is None and type(queries) is np.ndarray and type(k) is int:
             try:
                 known = searcher.prepared if allow is None else searcher.filtered[allow]

@@ -1,4 +1,4 @@
-"""Searching one snapshot: choosing the effort, and asking again where it proves too little."""
+"""Searching one snapshot: running a plan, and asking again where it proves too little."""
 
 import math
 from collections.abc import Callable
@@ -9,11 +9,11 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from hashindex import inputs, limits
-from hashindex.admission import admit, lie_together
-from hashindex.calibration import COST, PROBES, SCANNED, plan_of
+from hashindex.admission import admit
+from hashindex.calibration import SCANNED
 from hashindex.errors import DamagedIndexError
 from hashindex.filters import Filter
-from hashindex.hashing import MOST_PROBES
+from hashindex.planning import Planner
 from hashindex.results import CosineNeighbours, Neighbours
 from hashindex.scan.kernel import compiled
 from hashindex.scan.native import QUERIES_A_THREAD, Admission, NativeScanner, Tally
@@ -22,7 +22,6 @@ from hashindex.scan.simd import INSTRUCTIONS
 from hashindex.snapshot import Snapshot
 
 FLOAT32, INT64 = np.dtype(np.float32), np.dtype(np.int64)
-STEP, LEAP = 3, 12  # in depth, for a query that is asked again
 REMEMBERED = 256  # prepared searches
 FEWEST_TO_ORDER = 64  # queries
 LONG_SCAN, CACHE = 250e3, 40e6  # bytes of codes: that one query reads, and that the processor keeps
@@ -129,7 +128,7 @@ class Searcher:
             raise ValueError("give recall or probes, not both")
         probes = 0 if probes is None else inputs.whole("probes", probes, 1)
         recall = snapshot.settings.recall if recall is None else inputs.as_recall(recall)
-        admission, admitted = admit(snapshot, len(queries), allow, exclude)
+        admission, admitted = admit(snapshot, len(queries), allow, exclude, masked=not probes)
         most_excluded = 0 if admission.starts is None else np.diff(admission.starts).max(initial=0)
         k = min(k, admitted - int(most_excluded))
         if k * len(queries) > limits.RESULT_CELLS:
@@ -139,63 +138,36 @@ class Searcher:
             found = np.empty((len(queries), k), np.int64)
             distances = np.empty(found.shape, np.float32)
         else:
-            # How far down the unfiltered order the k-th admitted row may be expected.
-            share = admitted / snapshot.firsts[-1]
-            depth = math.ceil((k + 2.5 * math.sqrt(k * (1 - share))) / share)
-            plan = self._plan(k, depth, recall, probes, admitted)
-            # If a few admitted rows lie together, most queries are far from them, and would come
-            # to exact search after all. So only a much cheaper plan is worth trying first.
-            if plan and not probes and admission.bitmaps and share < 0.2:
-                dear = not self._plan(k, depth, recall, 0, admitted // 4)
-                plan = None if dear and lie_together(snapshot, admission.bitmaps[0]) else plan
+            planner = Planner(snapshot, self.calibration, k, recall, probes, admission, admitted)
+            plan = planner.first()
+            ladder = planner.ladder(plan) if plan and self.scanner.needs_nothing_given else None
             if not probes and exclude is None:
-                self._prepare(key, allow, k, plan, admission)
+                self._prepare(key, allow, k, plan, ladder, admission)
             found, distances = self._widening(
-                queries, k, plan, recall, probes, admission, admitted, threads, tally, numbered
+                queries, planner, plan, ladder, admission, threads, tally, numbered
             )
         ids = found if numbered else self._named(found)
         return self.result(ids[0], distances[0]) if bare else self.result(ids, distances)
 
     def _prepare(
-        self, key: tuple[Any, Any], allow: Any, k: int, plan: Plan | None, admission: Admission
+        self,
+        key: tuple[Any, Any],
+        allow: Any,
+        k: int,
+        plan: Plan | None,
+        ladder: np.ndarray | None,
+        admission: Admission,
     ) -> None:
         if (plan is None or self.scanner.needs_nothing_given) and isinstance(allow, Filter | None):
             known = self.prepared if allow is None else self.filtered.setdefault(allow, {})
             if len(known) >= REMEMBERED:
                 known.clear()
-            segments = self.scanner.admitting(admission)
-            job = self.scanner.job(k, plan, self.snapshot.id_type == "str", segments=segments)
+            segments, numbered = self.scanner.admitting(admission), self.snapshot.id_type == "str"
+            job = self.scanner.job(
+                k, plan, numbered, ladder, segments=segments, share=admission.share
+            )
             self._run, self._idle = compiled(), self.scanner.pool.idle
             known[key] = Prepared(address(job), k, (job, segments, admission))
-
-    def _plan(self, k: int, depth: int, recall: float, probes: int, admitted: int) -> Plan | None:
-        """None where exact search is needed, or is cheaper."""
-        snapshot, rung = self.snapshot, None
-        if depth >= snapshot.firsts[-1] or not any(s.buckets for s in snapshot.segments):
-            return None
-        # With `probes` only the margin is taken, so that little within those buckets is lost.
-        wanted = 0.99 if probes else recall / max(snapshot.ceiling(k), 1e-9)
-        if self.calibration and wanted < 1:
-            rung = self.calibration.effort(depth, wanted)
-        if probes:
-            if probes > (snapshot.model.buckets if snapshot.model else MOST_PROBES):
-                return None
-            margin = 4.0 if rung is None else plan_of(rung).margin
-            return Plan(margin=margin + 0.5, probes=probes, depth=depth)
-        if rung is None or rung[COST] > admitted or rung[PROBES] > MOST_PROBES:
-            return None
-        plan = plan_of(rung)
-        return plan._replace(depth=max(plan.depth, depth))
-
-    def _deeper(
-        self, k: int, plan: Plan, far: bool, recall: float, by_count: bool, admitted: int
-    ) -> Plan | None:
-        """For a query that `plan` did not settle. A `far` one met fewer than k admitted rows."""
-        if by_count:
-            return self._plan(k, STEP * plan.depth, recall, (1 + far) * plan.probes, admitted)
-        leap = self._plan(k, LEAP * plan.depth, recall, 0, admitted // 4) if far else None
-        # A deep plan is priced as if it reranked every candidate, but here most are refused.
-        return leap or self._plan(k, STEP * plan.depth, recall, 0, 2 * admitted)
 
     def _sharing_order(
         self, queries: np.ndarray, plan: Plan | None, recall: float, threads: int
@@ -217,23 +189,22 @@ class Searcher:
     def _widening(
         self,
         queries: np.ndarray,
-        k: int,
+        planner: Planner,
         plan: Plan | None,
-        recall: float,
-        probes: int,
+        ladder: np.ndarray | None,
         admission: Admission,
-        admitted: int,
         threads: int,
         tally: Tally | None,
         numbered: bool,
     ) -> tuple[np.ndarray, np.ndarray]:
-        numbered = numbered or self.snapshot.id_type == "str"
+        k, numbered = planner.k, numbered or self.snapshot.id_type == "str"
         scan = partial(self.scanner.search, numbered=numbered, threads=threads, tally=tally)
-        if (order := self._sharing_order(queries, plan, recall, threads)) is None:
-            found, distances = scan(queries, k, plan, admission)
+        if (order := self._sharing_order(queries, plan, planner.recall, threads)) is None:
+            found, distances = scan(queries, k, plan, admission, ladder=ladder)
         else:
             back = np.argsort(order)
-            found, distances = scan(queries[order], k, plan, admission.of_queries(order))
+            ordered = admission.of_queries(order)
+            found, distances = scan(queries[order], k, plan, ordered, ladder=ladder)
             found, distances = found[back], distances[back]
         # Queries that come to the same effort by different ways share one pass over the rows.
         waiting: dict[Plan | None, list[np.ndarray]] = {}
@@ -247,7 +218,7 @@ class Searcher:
                 short = np.isinf(distances[again, -1]) if k > 1 else np.full(len(again), True)
                 for chosen, far in ((again[short], True), (again[~short], False)):
                     if len(chosen):
-                        deeper = self._deeper(k, plan, far, recall, bool(probes), admitted)
+                        deeper = planner.deeper(plan, far) if ladder is None else None
                         waiting.setdefault(deeper, []).append(chosen)
             if not waiting:
                 return found, distances

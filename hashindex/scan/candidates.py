@@ -7,6 +7,7 @@ from hashindex.metrics import IP
 from hashindex.scan.blocks import queue, scan
 from hashindex.scan.compiling import inner
 from hashindex.scan.distances import dot
+from hashindex.scan.masks import hide_refused, queue_admitted, send_for_masks
 from hashindex.scan.records import BIG, FLOAT32, SEGMENT_BYTES, as_segment
 from hashindex.scan.route import score
 from hashindex.scan.select import REAL, cutoff, find, pick
@@ -14,6 +15,8 @@ from hashindex.scan.simd import f32, i32, i64, prefetch, u8
 from hashindex.scan.tables import fetch
 
 FEW_ROWS = 8
+SAMPLED = 24  # refused rows, at least, of those that the depth allows for
+CROWDING = 0.2
 
 
 @inner
@@ -77,15 +80,16 @@ def hide(job: Any, work: Any, segment: Any, begin: int, end: int) -> None:
 
 
 @inner
-def from_codes(work: Any, segment: Any, number: int) -> None:
+def from_codes(job: Any, work: Any, segment: Any, number: int) -> None:
     """Take each of the segment's scanned entries that might beat work.estimate_bound."""
-    begin, end = i32(work.ends)[number], i32(work.ends)[number + 1]
-    picks, listed = i32(work.picks), i32(work.block_list + 4 * begin)
-    count = pick(work.hopes + 64 * begin, end - begin, work.estimate_bound, work.picks)
-    for i in range(count):
-        picks[i] = i32(segment.members)[16 * listed[picks[i] >> 4] + (picks[i] & 15)]
     work.kept = work.dropped = 0
-    gather(work, segment, work.picks, count)
+    for run in range(number, work.runs, job.segment_count):
+        begin, end = i32(work.ends)[run], i32(work.ends)[run + 1]
+        picks, listed = i32(work.picks), i32(work.block_list + 4 * begin)
+        count = pick(work.hopes + 64 * begin, end - begin, work.estimate_bound, work.picks)
+        for i in range(count):
+            picks[i] = i32(segment.members)[16 * listed[picks[i] >> 4] + (picks[i] & 15)]
+        gather(work, segment, work.picks, count)
     forget(work)
 
 
@@ -99,47 +103,82 @@ def send_for_rows(segment: Any, rows: int, count: int) -> None:
 
 
 @inner
-def scan_buckets(job: Any, work: Any, model: Any, probes: int) -> int:
-    """Score the probed buckets of every segment that has codes, and set work.estimate_bound to
-    the depth-th estimate. This leaves the first segment's rows taken, and returns the number of
-    the segment with the most to take.
+def unvisited(work: Any, probes: int) -> int:
+    """List in work.buckets the probed buckets that no earlier pass of this query has scanned."""
+    visits, count = i64(work.visits), 0
+    for i in range(probes):
+        i32(work.buckets)[count] = bucket = i32(work.probed)[i]
+        count += visits[bucket] != work.visit
+        visits[bucket] = work.visit
+    return count
+
+
+@inner
+def scan_buckets(job: Any, work: Any, model: Any, probes: int) -> None:
+    """Score the probed buckets of every segment that has codes. Each segment adds a run of blocks
+    to those of the query's earlier passes.
     """
-    probed, bases, reaches = i32(work.probed), f32(work.costs), f32(work.lower)
+    buckets, bases, reaches = work.probed, f32(work.costs), f32(work.lower)
+    if job.deeper or work.runs:
+        buckets, probes = work.buckets, unvisited(work, probes)
     for number in range(job.segment_count):
         segment = as_segment(job.segments + number * SEGMENT_BYTES)
         for i in range(probes if segment.blocks else 0):
-            prefetch(segment.spans + 8 * probed[i])
-    score(work, model, model.centres, work.probed, probes, work.costs)
+            prefetch(segment.spans + 8 * i32(buckets)[i])
+        if segment.masks:
+            send_for_masks(segment, buckets, probes)
+    score(work, model, model.centres, buckets, probes, work.costs)
     square = dot(work.projected, FLOAT32, model.width, work.projected)
-    error, ends = job.margin * model.code_error, i32(work.ends)
+    error, ends = job.margin * model.code_error, i32(work.ends + 4 * work.runs)
     for i in range(probes):  # a code's error grows with the query's distance from the centre
         reaches[i] = error if job.metric == IP else error * math.sqrt(max(bases[i] + square, 0.0))
-    ends[0] = blocks = 0
+    work.stride = 1
+    while job.share and 2 * work.stride * SAMPLED <= job.depth - job.k:
+        work.stride *= 2
+    blocks = ends[0] = ends[0] if work.runs else 0
     for number in range(job.segment_count):
         segment = as_segment(job.segments + number * SEGMENT_BYTES)
         for i in range(probes if segment.blocks else 0):
-            span = segment.spans + 8 * probed[i]
-            blocks = queue(work, blocks, span, bases[i], reaches[i])
-            work.scanned += i32(span)[1]
+            span = segment.spans + 8 * i32(buckets)[i]
+            if segment.masks:
+                blocks = queue_admitted(work, segment, blocks, span, bases[i], reaches[i])
+            else:
+                blocks = queue(work, blocks, span, bases[i], reaches[i])
+                work.scanned += i32(span)[1]
         ends[number + 1] = blocks
+    work.runs += job.segment_count
     for number in range(job.segment_count):
         segment = as_segment(job.segments + number * SEGMENT_BYTES)
         scan(work, segment.blocks, model.parts, ends[number], ends[number + 1])
         if job.hide:
             hide(job, work, segment, ends[number], ends[number + 1])
-    want = job.depth + job.depth // 4
+        if segment.masks:
+            work.scanned += 16 * (ends[number + 1] - ends[number])
+            for run in range(number, work.runs, job.segment_count):  # the stride may have grown
+                hide_refused(work, segment, i32(work.ends)[run], i32(work.ends)[run + 1])
+
+
+@inner
+def bound_estimates(job: Any, work: Any) -> int:
+    """Set work.estimate_bound to the depth-th estimate. This leaves the first segment's rows taken,
+    and returns the number of the segment with the most to take.
+    """
+    enough = job.depth
+    if job.share:  # only admitted rows have estimates. The deeper they lie, the closer they crowd
+        enough = min(enough, int(job.k * (enough / job.k) ** CROWDING) + work.excluded_count)
+    want, blocks = enough + enough // 4, i32(work.ends)[work.runs]
     while True:
         work.estimate_bound = cutoff(work, work.estimates, blocks, want)
         found = leader = most = 0
         for number in range(job.segment_count - 1, -1, -1):
             segment = as_segment(job.segments + number * SEGMENT_BYTES)
-            from_codes(work, segment, number)
-            found += work.kept + work.dropped
+            from_codes(job, work, segment, number)
+            found += work.kept + (0 if segment.masks else work.dropped)
             if work.kept >= most:
                 leader, most = number, work.kept
             if job.segment_count > 1:
                 send_for_rows(segment, work.rows, min(work.kept, FEW_ROWS))
         # Copies of a few rows may have taken all the places.
-        if found >= job.depth or work.estimate_bound >= REAL / 2:
+        if found >= enough or work.estimate_bound >= REAL / 2:
             return leader
         want *= 2

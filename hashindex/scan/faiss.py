@@ -103,11 +103,14 @@ class FaissScanner(NativeScanner):
             _derived[segment.buckets] = Lists(self.model, segment)
         return _derived[segment.buckets]
 
-    def given(self, queries: np.ndarray, k: int, plan: Plan, tally: Tally | None) -> np.ndarray:
+    def given(
+        self, queries: np.ndarray, k: int, plan: Plan, segments: np.ndarray, tally: Tally | None
+    ) -> np.ndarray:
         assert self.model
         points = self.model.space.project_queries(queries)
         count = int((max(k, plan.depth) + 2) * 2 ** min(plan.margin + 1, 9))
-        routes, found = list(self._routes(points, plan)), [np.full((len(queries), 0), -1)]
+        routes = list(self._routes(points, plan, segments))
+        found = [np.full((len(queries), 0), -1)]
         for segment, first in zip(self.segments, self.firsts, strict=False):
             lists = segment.buckets
             if lists and lists.blocks is not None:
@@ -121,11 +124,13 @@ class FaissScanner(NativeScanner):
                     tally.runs += [(lists.spans[b[b >= 0], 1].sum(), 0) for _, b in routes]
         return np.concatenate(found, axis=1)
 
-    def _routes(self, points: np.ndarray, plan: Plan) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def _routes(
+        self, points: np.ndarray, plan: Plan, segments: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Queries and their buckets, in groups of like length: FAISS pays for every empty place."""
         waiting, width = np.arange(len(points)), max(FIRST_WIDTH, plan.probes + 1)
         while len(waiting):
-            buckets = self.route(points[waiting], width, plan, True)[0]
+            buckets = self.route(points[waiting], width, plan, True, segments=segments)[0]
             whole = buckets[:, -1] < 0
             if whole.any():
                 longest = max(1, int((buckets[whole] >= 0).any(axis=0).sum()))

@@ -7,8 +7,16 @@ from typing import Any
 
 import numba
 
-from hashindex.scan.candidates import forget, from_codes, from_given, from_list, scan_buckets
+from hashindex.scan.candidates import (
+    bound_estimates,
+    forget,
+    from_codes,
+    from_given,
+    from_list,
+    scan_buckets,
+)
 from hashindex.scan.compiling import inner, jit
+from hashindex.scan.depth import climbed, depth_needed, first_route
 from hashindex.scan.distances import take_query
 from hashindex.scan.records import (
     BIG,
@@ -23,7 +31,7 @@ from hashindex.scan.records import (
     as_work,
 )
 from hashindex.scan.rerank import note_rivals, rerank, trim
-from hashindex.scan.route import project, report, route
+from hashindex.scan.route import project, report, route, take_projection
 from hashindex.scan.select import key_score
 from hashindex.scan.simd import append_lanes, array_data, f32, i32, i64, u8
 
@@ -58,8 +66,10 @@ def list_admitted(work: Any, segment: Any, begin: int, enough: int) -> int:
 def search(job: Any, work: Any, query: int, probes: int) -> None:
     given = job.given + 8 * query * job.given_count
     scanning = job.model != 0 and job.given == 0
+    if scanning:
+        scan_buckets(job, work, as_model(job.model), probes)
     # The segment with the most candidates goes first, to set the bound that the others must beat.
-    leader = scan_buckets(job, work, as_model(job.model), probes) if scanning else 0
+    leader = bound_estimates(job, work) if scanning else 0
     for turn in range(job.segment_count):
         number = turn - (turn <= leader) if turn else leader
         segment = as_segment(job.segments + number * SEGMENT_BYTES)
@@ -70,7 +80,7 @@ def search(job: Any, work: Any, query: int, probes: int) -> None:
             continue
         if scanning and segment.blocks:
             if turn or leader:
-                from_codes(work, segment, number)
+                from_codes(job, work, segment, number)
         else:
             work.kept = work.dropped = 0
             if segment.keys:
@@ -87,24 +97,39 @@ def search(job: Any, work: Any, query: int, probes: int) -> None:
 
 
 @inner
-def depth_needed(job: Any, work: Any) -> int:
-    """How deep an unfiltered search must be to cover these k results as well as it does its own.
-
-    That is down to the last, or further if they crowd at the far end, where fewer are found.
-    """
-    first, middle = key_score(i64(work.top)[0]), key_score(i64(work.top)[(job.k - 1) // 2])
-    before_last = before_others = 0
-    for i in range(work.rival_count):
-        value, weight = f32(work.rivals)[i], i32(work.weights)[i]
-        before_last += weight * (value < work.bound)
-        before_others += weight * (value < first) + 2 * weight * (value < middle)
-    return job.k + max(before_last, (before_last + before_others) // 2)
+def swap_scores(work: Any) -> None:
+    """So that routing again leaves the scores of the buckets that are scanned already."""
+    work.estimates, work.spare_estimates = work.spare_estimates, work.estimates
+    work.hopes, work.spare_hopes = work.spare_hopes, work.hopes
+    work.block_list, work.spare_list = work.spare_list, work.block_list
 
 
 @inner
-def write_result(job: Any, work: Any, ids: int, distances: int) -> bool:
+def settle(ladder: int, work: Any, query: int) -> bool:
+    """Search ever deeper until the results lie within the depth. False if no job is deep enough."""
+    model, probes = as_model(as_job(ladder).model), 0
+    if as_job(ladder).model:
+        ladder, probes = first_route(ladder, work, model)
+    work.runs, work.visit = 0, work.visit + 1
+    while True:
+        job = as_job(ladder)
+        start(job, work, query)
+        search(job, work, query, probes)
+        trim(job, work)
+        needed = depth_needed(job, work)
+        if needed <= job.depth:
+            return True
+        ladder = climbed(ladder, needed)
+        if as_job(ladder).depth < needed:
+            return False
+        swap_scores(work)
+        probes = route(as_job(ladder), work, model)
+        swap_scores(work)
+
+
+@inner
+def write_result(job: Any, work: Any, settled: bool, ids: int, distances: int) -> bool:
     """False, with NaN for the first distance, if the query must be asked again more widely."""
-    trim(job, work)
     for i in range(job.k):
         if i >= work.found:
             i64(ids)[i], f32(distances)[i] = -1, math.inf
@@ -119,8 +144,7 @@ def write_result(job: Any, work: Any, ids: int, distances: int) -> bool:
             row -= segment.first
             row = i64(segment.ids)[row] if segment.ids else segment.first_id + row
         i64(ids)[i] = row
-    doubtful = depth_needed(job, work) > job.depth or f32(distances)[0] > job.reach
-    if work.found < job.k or (doubtful and job.mode == SEARCH):
+    if work.found < job.k or not settled:
         f32(distances)[0] = math.nan
         return False
     return True
@@ -183,27 +207,25 @@ def _run(job_address: int, work_address: int, queries: int, count: int, ids: int
     if bad:
         return bad
     for query in range(count):
-        probes = 0
+        row_ids, row_out = ids + 8 * job.k * query, out + 4 * job.k * query
         if job.mode == EXACT:
             resume(job, work, query, ids)
-        else:
-            start(job, work, query)
-            if job.mode == ROUTE_PROJECTED:
-                for j in range(model.width):
-                    f32(work.projected)[j] = f32(queries)[query * model.width + j]
-            elif not take_query(job, work, queries + 4 * job.dim * query):
-                return -1 - query
-            elif job.model:
-                project(job, work, model)
-            if job.model:
-                probes = route(job, work, model)
-        row_ids, row_out = ids + 8 * job.k * query, out + 4 * job.k * query
+            unanswered += not write_result(job, work, True, row_ids, row_out)
+            continue
+        if job.mode == ROUTE_PROJECTED:
+            for j in range(model.width):
+                f32(work.projected)[j] = f32(queries)[query * model.width + j]
+        elif not take_query(job, work, queries + 4 * job.dim * query):
+            return -1 - query
+        elif job.model:
+            project(job, work, model)
+        if job.model:
+            take_projection(work, model)
         if job.mode == SEARCH:
-            search(job, work, query, probes)
-        if job.mode in (SEARCH, EXACT):
-            unanswered += not write_result(job, work, row_ids, row_out)
+            settled = settle(job_address, work, query)
+            unanswered += not write_result(job, work, settled, row_ids, row_out)
         else:
-            report(work, probes, job.k, row_ids, row_out)
+            report(work, route(job, work, model), job.k, row_ids, row_out)
     return unanswered
 
 

@@ -29,6 +29,10 @@ class Admission:
     excluded: np.ndarray | None = None
     starts: np.ndarray | None = None
     hide: bool = False
+    masks: Sequence[np.ndarray | None] = ()
+    """Of the bitmaps, block by block, for the segments that have codes."""
+    share: float = 0.0
+    """Of all rows, that the bitmaps admit, if there are masks."""
 
     def of_queries(self, chosen: np.ndarray) -> "Admission":
         if self.starts is None or self.excluded is None:
@@ -78,8 +82,17 @@ class NativeScanner:
         entries = max(int(self.firsts[-1]), routed, sum(coded))
         self.pool = Pool(dim, entries, len(model.groups.spans) if model else 0)
 
-    def job(self, k: int, plan: Plan | None, numbered: bool, **fields: Any) -> np.ndarray:
-        """No plan means exact search. With `numbered`, results are row numbers, not ids."""
+    def job(
+        self,
+        k: int,
+        plan: Plan | None,
+        numbered: bool,
+        ladder: np.ndarray | None = None,
+        **fields: Any,
+    ) -> np.ndarray:
+        """No plan means exact search. With `numbered`, results are row numbers, not ids. Given a
+        `ladder` of plans, the kernel chooses among those for each query.
+        """
         settings = (plan or Plan())._asdict() | {
             "mode": records.SEARCH if plan else records.EXACT,
             "metric": METRICS.index(self.metric),
@@ -91,7 +104,11 @@ class NativeScanner:
             "model": self._model,
             "numbered": numbered,
         }
-        return records.fill(records.JOB, **(settings | fields))
+        job = records.fill(records.JOB, **(settings | fields))
+        if ladder is not None:
+            job = job.repeat(len(ladder))
+            job[list(Plan._fields)], job["deeper"] = ladder, np.arange(len(job))[::-1]
+        return job
 
     def admitting(self, admission: Admission) -> np.ndarray:
         """The segments' records, under these bitmaps."""
@@ -99,9 +116,12 @@ class NativeScanner:
             return self._records
         segments = self._records.copy()
         segments["admitted"] = [records.address(bits) for bits in admission.bitmaps]
+        segments["masks"] = [records.address(masks) for masks in admission.masks] or 0
         return segments
 
-    def given(self, queries: np.ndarray, k: int, plan: Plan, tally: Tally | None) -> np.ndarray:
+    def given(
+        self, queries: np.ndarray, k: int, plan: Plan, segments: np.ndarray, tally: Tally | None
+    ) -> np.ndarray:
         """What is worked out for the kernel beforehand: here, the regions to probe."""
         assert self.hashing
         keys = region_keys(self.hashing.probe(queries, plan.probes))
@@ -118,6 +138,7 @@ class NativeScanner:
         plan: Plan | None,
         admission: Admission | None = None,
         *,
+        ladder: np.ndarray | None = None,
         numbered: bool = True,
         threads: int = 1,
         tally: Tally | None = None,
@@ -131,12 +152,14 @@ class NativeScanner:
             given = None
             if plan and not self.needs_nothing_given:
                 check_values(queries[run], "query", run.start)
-                given = self.given(queries[run], k, plan, tally)
+                given = self.given(queries[run], k, plan, segments, tally)
             job = self.job(
                 k,
                 plan,
                 numbered,
+                ladder,
                 segments=segments,
+                share=admission.share * self.needs_nothing_given,
                 given=given,
                 given_count=0 if given is None else given.shape[1],
                 excluded=admission.excluded,
@@ -154,11 +177,17 @@ class NativeScanner:
         return ids, distances
 
     def route(
-        self, queries: np.ndarray, width: int, plan: Plan, projected: bool, threads: int = 1
+        self,
+        queries: np.ndarray,
+        width: int,
+        plan: Plan,
+        projected: bool,
+        threads: int = 1,
+        **fields: Any,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Up to `width` buckets a query, best first, and the threshold that admits each."""
         mode = records.ROUTE_PROJECTED if projected else records.ROUTE
-        job = self.job(width, plan, True, mode=mode, depth=plan.depth)
+        job = self.job(width, plan, True, mode=mode, depth=plan.depth, **fields)
         buckets = np.empty((len(queries), width), np.int64)
         surprises = np.empty((len(queries), width), np.float32)
         runs = self._runs(len(queries), threads, 8192)

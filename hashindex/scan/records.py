@@ -25,6 +25,8 @@ class Plan(NamedTuple):
     reach: float = BIG
     """A query with no row this near is too unlike the calibration's to trust the plan."""
     depth: int = 1
+    fewest: float = 0.0
+    """Entries to scan, whatever the threshold, in buckets that hold an admitted row."""
 
 
 def _struct(integers: str, reals: str = "") -> np.dtype:
@@ -36,7 +38,8 @@ def _struct(integers: str, reals: str = "") -> np.dtype:
 # such array: without `spans` it is searched whole; with `keys` its buckets are plain lists.
 SEGMENT = _struct(
     "rows first kind vectors row_bytes sketch sketch_bytes centre lengths ids first_id admitted"
-    " keys lists spans members blocks"
+    " keys lists spans members blocks masks",
+    "copies",
 )
 MODEL = _struct(
     "width mean projection projection_bytes row_bytes parts bounds codewords buckets centres"
@@ -46,25 +49,28 @@ MODEL = _struct(
 # `depth` is how many rows, admitted or not, may lie within the k-th result. `given` holds
 # `given_count` values a query: region keys, or the rows that FAISS found. A query's sorted
 # excluded rows run from `excluded_starts[query]`; `hide` also keeps them out of the scan.
+# `deeper` jobs follow this one. `share` is that of the rows admitted, if the segments have masks.
 JOB = _struct(
     "mode metric dim k depth segments segment_count model numbered probes groups"
-    " given given_count excluded excluded_starts hide",
-    "threshold margin caution reach",
+    " given given_count excluded excluded_starts hide deeper",
+    "threshold margin caution reach fewest share",
 )
+PLAN = np.dtype([(name, JOB[name]) for name in Plan._fields])
 # One thread's buffers, then the state of the query in hand.
 BUFFERS = (
     "query shifted decoded shorts projected projected_shorts tables"
     " float_tables counting dots scales biases minima picks costs buckets probed block_list ends"
     " bases slacks estimates hopes rows refused lower top sorted seen seen_rows rivals weights"
+    " visits spare_estimates spare_hopes spare_list"
 )
 WORK = _struct(
     BUFFERS
     + " block_capacity found settled kept dropped in_sequence rival_count excluded excluded_count"
-    " listed_to squared scanned reranked",
+    " listed_to squared visit runs stride scanned reranked",
     "bound length projected_step table_step estimate_bound",
 )
 as_segment, as_model, as_job, as_work = map(record, (SEGMENT, MODEL, JOB, WORK))
-SEGMENT_BYTES = SEGMENT.itemsize
+SEGMENT_BYTES, JOB_BYTES = SEGMENT.itemsize, JOB.itemsize
 
 
 def address(array: np.ndarray | None) -> int:

@@ -34,6 +34,7 @@ from hashindex.scan.simd import (
 from hashindex.scan.tables import LINES_AHEAD, byte_products, fetch, products, quantise
 
 LIKELY_ERROR = 0.7  # in steps: 2.4 standard deviations of rounding error along one direction
+RIVALS = 64  # refused rows to measure, at most
 
 
 @inner
@@ -94,9 +95,9 @@ def lower_bounds(job: Any, work: Any, segment: Any, rows: int, count: int, error
 
 
 @inner
-def add_rival(work: Any, value: float, weight: int) -> None:
+def add_rival(work: Any, value: float, weight: float) -> None:
     f32(work.rivals)[work.rival_count] = value
-    i32(work.weights)[work.rival_count] = weight
+    f32(work.weights)[work.rival_count] = weight
     work.rival_count += 1
 
 
@@ -124,7 +125,7 @@ def measure(job: Any, work: Any, segment: Any, rows: int, count: int) -> None:
         row = segment.first + listed[i]
         value = np.float32(distance(job, work, segment, listed[i]))
         if work.excluded_count and find(work.excluded, work.excluded_count, row) >= 0:
-            add_rival(work, value, 1 - job.hide)
+            add_rival(work, value, 1.0 - job.hide)
             continue
         i64(work.top)[work.found] = make_key(value, row)
         work.found += value <= work.bound
@@ -163,7 +164,9 @@ def rerank(job: Any, work: Any, segment: Any, count: int, certain: bool) -> None
 @inner
 def note_rivals(job: Any, work: Any, segment: Any, count: int) -> None:
     """Record how near the filtered-out candidates in work.refused are, from a sample of them."""
-    rows, stride = i32(work.refused), 1 + job.depth // 48
+    rows, stride = i32(work.refused), 1 + count // RIVALS
+    # The chance that one of a row's copies was in the blocks whose refused entries were kept.
+    met = 1 - (1 - 1 / work.stride) ** max(segment.copies, 1.0) if job.share else 1.0
     count //= stride
     for i in range(count):
         rows[i] = rows[i * stride]
@@ -172,4 +175,4 @@ def note_rivals(job: Any, work: Any, segment: Any, count: int) -> None:
         lower_bounds(job, work, segment, work.refused, count, 0.0)
     for i in range(count):
         value = f32(work.lower)[i] if bounded else distance(job, work, segment, rows[i])
-        add_rival(work, value, stride)
+        add_rival(work, value, stride / met)

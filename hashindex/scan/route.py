@@ -11,6 +11,7 @@ from typing import Any
 from hashindex.metrics import IP
 from hashindex.scan.blocks import make_tables, queue, scan
 from hashindex.scan.compiling import inner
+from hashindex.scan.masks import holds_admitted
 from hashindex.scan.records import BIG, SEARCH
 from hashindex.scan.select import REAL, cutoff, key_score, make_key, pick, sort_keys
 from hashindex.scan.simd import (
@@ -91,21 +92,38 @@ def allowance(job: Any, work: Any, model: Any, count: int) -> tuple[float, float
 
 
 @inner
-def route(job: Any, work: Any, model: Any) -> int:
-    """List the buckets to probe in work.probed, and their keys, by surprise, in work.sorted."""
+def take_projection(work: Any, model: Any) -> None:
+    """Make ready to score the query in work.projected."""
     work.projected_step = quantise(work.projected, model.width, work.projected_shorts, True)
     make_tables(work, model)
+
+
+@inner
+def likeliest(work: Any, model: Any, groups: int) -> tuple[int, int]:
+    """Scan the best groups and shortlist their best buckets: how many blocks, and buckets."""
     score(work, model, model.group_router, work.counting, model.groups, work.costs)
     vectors = (model.groups + 15) >> 4
-    limit = cutoff(work, work.costs, vectors, job.groups) if job.groups < model.groups else REAL
+    limit = cutoff(work, work.costs, vectors, groups) if groups < model.groups else REAL
     picks, costs, blocks = i32(work.picks), f32(work.costs), 0
     for i in range(pick(work.costs, vectors, limit, work.picks)):
         group = picks[i]
         blocks = queue(work, blocks, model.spans + 8 * group, costs[group], model.router_error)
     scan(work, model.blocks, model.parts, 0, blocks)
-
     limit = cutoff(work, work.estimates, blocks, SHORTLIST)
-    count = shortlist(work, model, work.estimates, blocks, limit, 0)
+    return blocks, shortlist(work, model, work.estimates, blocks, limit, 0)
+
+
+@inner
+def route(job: Any, work: Any, model: Any) -> int:
+    """List the buckets to probe in work.probed, and their keys, by surprise, in work.sorted."""
+    blocks, count = likeliest(work, model, job.groups)
+    return choose(job, work, model, blocks, count)
+
+
+@inner
+def choose(job: Any, work: Any, model: Any, blocks: int, count: int) -> int:
+    """The rest of a `route`, after `likeliest`."""
+    picks, costs = i32(work.picks), f32(work.costs)
     best, shift = allowance(job, work, model, count)
     keys, buckets, probed = i64(work.sorted), i32(work.buckets), i32(work.probed)
     if job.probes:
@@ -116,15 +134,17 @@ def route(job: Any, work: Any, model: Any) -> int:
         chosen = pick(work.costs, (count + 15) >> 4, limit, work.picks)
     else:
         limit, chosen = max(best, job.threshold + shift), 0
-        for attempt in range(12):  # widen until the buckets hold enough rows to choose from
+        enough = max(2.0 * job.depth, job.fewest)
+        for attempt in range(16):  # widen until the buckets hold enough rows to choose from
             count = shortlist(work, model, work.hopes, blocks, limit, count)
             chosen = pick(work.costs, (count + 15) >> 4, limit, work.picks)
             rows = 0.0
             for i in range(chosen):
-                rows += f32(model.sizes)[buckets[picks[i]]]
-            if rows >= 2 * job.depth:
+                if job.fewest == 0 or holds_admitted(job, buckets[picks[i]]):
+                    rows += f32(model.sizes)[buckets[picks[i]]]
+            if rows >= enough:
                 break
-            limit += 0.5 * (1 << attempt)
+            limit += min(max(math.log(enough / rows), 0.25), 1.0) * 1.6**attempt
     for i in range(chosen):
         probed[i] = buckets[picks[i]]
     if job.probes or job.mode != SEARCH:

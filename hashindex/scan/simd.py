@@ -176,8 +176,9 @@ def floats_from_halves(b: Builder, address: Value) -> Value:
 
 @_operation(VOID, INT)
 def prefetch(b: Builder, address: Value) -> None:
+    """Into the second-level cache, which can wait on far more lines at once than the first."""
     pointer = b.inttoptr(address, I8.as_pointer())
-    _call(b, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(3), I32(1))
+    _call(b, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(2), I32(1))
 
 
 @_operation(INT, INT)
@@ -274,6 +275,14 @@ def keys_below(b: Builder, address: Value, key: Value) -> Value:
 @_operation(FLOATS, FLOATS, FLOATS, FLOATS)
 def at_most_or(b: Builder, x: Value, limit: Value, otherwise: Value) -> Value:
     return b.select(b.fcmp_ordered("<=", x, limit), x, otherwise)
+
+
+@_operation(FLOATS, INT, FLOATS, FLOATS)
+def where_set(b: Builder, mask: Value, x: Value, otherwise: Value) -> Value:
+    """x in the lanes whose bits are set."""
+    bits = ir.Constant(INTS.llvm, [1 << lane for lane in range(16)])
+    chosen = b.icmp_unsigned("==", b.and_(_splat(b, b.trunc(mask, I32)), bits), bits)
+    return b.select(chosen, x, otherwise)
 
 
 @_operation(FLOATS, FLOATS)
