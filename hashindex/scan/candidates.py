@@ -7,7 +7,13 @@ from hashindex.metrics import IP
 from hashindex.scan.blocks import queue, scan
 from hashindex.scan.compiling import inner
 from hashindex.scan.distances import dot
-from hashindex.scan.masks import hide_refused, queue_admitted, send_for_masks
+from hashindex.scan.masks import (
+    hide_refused,
+    queue_admitted,
+    refused_weight,
+    refused_within,
+    send_for_masks,
+)
 from hashindex.scan.records import BIG, FLOAT32, SEGMENT_BYTES, as_segment
 from hashindex.scan.route import score
 from hashindex.scan.select import REAL, cutoff, find, pick
@@ -16,7 +22,7 @@ from hashindex.scan.tables import fetch
 
 FEW_ROWS = 8
 SAMPLED = 24  # refused rows, at least, of those that the depth allows for
-CROWDING = 0.2
+CROWDING = 0.2  # the deeper results lie, the closer they crowd: candidates grow as this power
 
 
 @inner
@@ -132,7 +138,6 @@ def scan_buckets(job: Any, work: Any, model: Any, probes: int) -> None:
     error, ends = job.margin * model.code_error, i32(work.ends + 4 * work.runs)
     for i in range(probes):  # a code's error grows with the query's distance from the centre
         reaches[i] = error if job.metric == IP else error * math.sqrt(max(bases[i] + square, 0.0))
-    work.stride = 1
     while job.share and 2 * work.stride * SAMPLED <= job.depth - job.k:
         work.stride *= 2
     blocks = ends[0] = ends[0] if work.runs else 0
@@ -162,23 +167,30 @@ def scan_buckets(job: Any, work: Any, model: Any, probes: int) -> None:
 def bound_estimates(job: Any, work: Any) -> int:
     """Set work.estimate_bound to the depth-th estimate. This leaves the first segment's rows taken,
     and returns the number of the segment with the most to take.
+
+    Under masks only admitted entries have estimates, so it starts from k and works its way up.
     """
-    enough = job.depth
-    if job.share:  # only admitted rows have estimates. The deeper they lie, the closer they crowd
+    enough, entries = job.depth, job.depth + job.depth // 4
+    if job.share:
         enough = min(enough, int(job.k * (enough / job.k) ** CROWDING) + work.excluded_count)
     want, blocks = enough + enough // 4, i32(work.ends)[work.runs]
     while True:
         work.estimate_bound = cutoff(work, work.estimates, blocks, want)
-        found = leader = most = 0
+        exhausted = work.estimate_bound >= REAL / 2
+        lacking = entries - want - refused_within(work, work.estimate_bound)
+        if lacking > want // 2 and not exhausted:
+            want += min(lacking, want)
+            continue
+        kept, refused, leader, most = 0, 0.0, 0, 0
         for number in range(job.segment_count - 1, -1, -1):
             segment = as_segment(job.segments + number * SEGMENT_BYTES)
             from_codes(job, work, segment, number)
-            found += work.kept + (0 if segment.masks else work.dropped)
+            kept, refused = kept + work.kept, refused + work.dropped * refused_weight(work, segment)
             if work.kept >= most:
                 leader, most = number, work.kept
             if job.segment_count > 1:
                 send_for_rows(segment, work.rows, min(work.kept, FEW_ROWS))
         # Copies of a few rows may have taken all the places.
-        if found >= enough or work.estimate_bound >= REAL / 2:
+        if exhausted or (kept + refused >= job.depth and (kept >= enough or not job.share)):
             return leader
         want *= 2

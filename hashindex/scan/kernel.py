@@ -110,7 +110,7 @@ def settle(ladder: int, work: Any, query: int) -> bool:
     model, probes = as_model(as_job(ladder).model), 0
     if as_job(ladder).model:
         ladder, probes = first_route(ladder, work, model)
-    work.runs, work.visit = 0, work.visit + 1
+    work.runs, work.aside_count, work.stride, work.visit = 0, 0, 1, work.visit + 1
     while True:
         job = as_job(ladder)
         start(job, work, query)

@@ -11,6 +11,7 @@ from typing import Any
 
 from hashindex.scan.compiling import inner
 from hashindex.scan.records import BIG, SEGMENT_BYTES, as_segment
+from hashindex.scan.select import REAL
 from hashindex.scan.simd import (
     append_lanes,
     at_most,
@@ -100,11 +101,34 @@ def queue_admitted(work: Any, segment: Any, at: int, span: int, base: float, sla
 
 @inner
 def hide_refused(work: Any, segment: Any, begin: int, end: int) -> None:
-    """Drop the estimates of refused entries, and outside the sample their hopes too."""
-    listed, masks, last = i32(work.block_list), i32(segment.masks), work.stride - 1
+    """Drop the scores of refused entries. In the sample, hopes stay, and estimates are set aside."""
+    listed, masks, stride, aside = i32(work.block_list), i32(segment.masks), work.stride, work.aside
     estimates, hopes, nothing = work.estimates, work.hopes, floats(BIG)
+    count, strides = work.aside_count, i32(work.aside_strides)
     for i in range(begin, end):
-        mask = masks[listed[i]] - 1
-        store(estimates + 64 * i, where_set(mask, load_floats(estimates + 64 * i), nothing))
-        mask |= ALL_LANES * (listed[i] & last == 0)
+        mask, sampled = masks[listed[i]] - 1, listed[i] & (stride - 1) == 0
+        scores = load_floats(estimates + 64 * i)
+        refused = where_set(mask, nothing, scores)
+        store(aside + 64 * count, refused)
+        strides[count] = stride
+        count += sampled & (at_most(refused, floats(REAL)) != 0)  # so never on a later pass
+        store(estimates + 64 * i, where_set(mask, scores, nothing))
+        mask |= ALL_LANES * sampled
         store(hopes + 64 * i, where_set(mask, load_floats(hopes + 64 * i), nothing))
+    work.aside_count = count
+
+
+@inner
+def refused_weight(work: Any, segment: Any) -> float:
+    """How many rows each refused candidate stands for: any of its copies may be in the sample."""
+    return 1 / (1 - (1 - 1 / work.stride) ** max(segment.copies, 1.0)) if work.stride > 1 else 1.0
+
+
+@inner
+def refused_within(work: Any, limit: float) -> int:
+    """About how many refused entries have estimates within a limit."""
+    count = 0
+    for i in range(work.aside_count):
+        within = at_most(load_floats(work.aside + 64 * i), floats(limit))
+        count += i32(work.aside_strides)[i] * count_ones(within)
+    return count

@@ -61,12 +61,12 @@ BUFFERS = (
     "query shifted decoded shorts projected projected_shorts tables"
     " float_tables counting dots scales biases minima picks costs buckets probed block_list ends"
     " bases slacks estimates hopes rows refused lower top sorted seen seen_rows rivals weights"
-    " visits spare_estimates spare_hopes spare_list"
+    " visits aside aside_strides spare_estimates spare_hopes spare_list"
 )
 WORK = _struct(
     BUFFERS
     + " block_capacity found settled kept dropped in_sequence rival_count excluded excluded_count"
-    " listed_to squared visit runs stride scanned reranked",
+    " listed_to squared visit runs stride aside_count scanned reranked",
     "bound length projected_step table_step estimate_bound",
 )
 as_segment, as_model, as_job, as_work = map(record, (SEGMENT, MODEL, JOB, WORK))

@@ -12,6 +12,7 @@ import numpy as np
 from hashindex.metrics import COSINE, IP
 from hashindex.scan.compiling import inner
 from hashindex.scan.distances import distance, dot, length
+from hashindex.scan.masks import refused_weight
 from hashindex.scan.records import BIG, EXACT, FLOAT32, INT8, UINT8
 from hashindex.scan.select import FEW_KEYS, cutoff, find, key_score, make_key, pick, sort_keys
 from hashindex.scan.simd import (
@@ -165,8 +166,7 @@ def rerank(job: Any, work: Any, segment: Any, count: int, certain: bool) -> None
 def note_rivals(job: Any, work: Any, segment: Any, count: int) -> None:
     """Record how near the filtered-out candidates in work.refused are, from a sample of them."""
     rows, stride = i32(work.refused), 1 + count // RIVALS
-    # The chance that one of a row's copies was in the blocks whose refused entries were kept.
-    met = 1 - (1 - 1 / work.stride) ** max(segment.copies, 1.0) if job.share else 1.0
+    weight = stride * refused_weight(work, segment) if segment.masks else stride
     count //= stride
     for i in range(count):
         rows[i] = rows[i * stride]
@@ -175,4 +175,4 @@ def note_rivals(job: Any, work: Any, segment: Any, count: int) -> None:
         lower_bounds(job, work, segment, work.refused, count, 0.0)
     for i in range(count):
         value = f32(work.lower)[i] if bounded else distance(job, work, segment, rows[i])
-        add_rival(work, value, stride / met)
+        add_rival(work, value, weight)
