@@ -16,10 +16,11 @@ from hashindex.snapshot import Snapshot
 RUNG = 1.25  # in depth, on a ladder that the kernel climbs without starting over
 STEP, LEAP = 3, 12  # in depth, for a query that is asked again from the start
 DEEP_DISCOUNT = 2  # a deep plan is priced as if it reranked every candidate, but most are refused
-
-
 FAR = 3  # times the depth that the admitted share explains
 FAR_GROWTH = 0.6  # what a far query must scan is what this power of that multiple would
+
+
+_effort = functools.lru_cache(maxsize=256)(Calibration.effort)
 
 
 @functools.lru_cache(maxsize=64)
@@ -66,7 +67,7 @@ class Planner:
 
     def ladder(self, first: Plan) -> np.ndarray | None:
         """Every plan that a query may need, if any rows are refused. With masks the kernel can
-        tell where to begin, so it is also given those that are shallower than the `first`.
+        tell where to begin, so the ladder starts at depth k, and not at the `first` plan.
         """
         if self.probes or (self.admission.bitmaps is None and self.admission.starts is None):
             return None
@@ -79,11 +80,8 @@ class Planner:
         """For a query that `plan` did not settle. A `far` one met fewer than k admitted rows."""
         if self.probes:
             return self._at(STEP * plan.depth, (1 + far) * plan.probes, self.admitted)
-        for step, most_cost in (
-            (LEAP, far * self.admitted / 4),
-            (STEP, DEEP_DISCOUNT * self.admitted),
-        ):
-            plans = self._plans(most_cost)
+        for step, price in ((LEAP, far / 4), (STEP, DEEP_DISCOUNT)):
+            plans = self._plans(price * self.admitted)
             if len(plans := plans[plans["depth"] >= step * plan.depth]):
                 return Plan(*plans[0].item())
         return None
@@ -107,7 +105,7 @@ class Planner:
             plans["margin"] = np.maximum(plans["margin"], plans["margin"][0])
         return plans[(costs <= most_cost) & (plans["depth"] < rows)]
 
-    @property
+    @functools.cached_property
     def _wanted(self) -> float:
         # With `probes` only the margin is taken, so that little within those buckets is lost.
         return 0.99 if self.probes else self.recall / max(self.snapshot.ceiling(self.k), 1e-9)
@@ -117,7 +115,7 @@ class Planner:
         if depth >= snapshot.firsts[-1] or not any(s.buckets for s in snapshot.segments):
             return None
         if self.calibration and self._wanted < 1:
-            rung = self.calibration.effort(depth, self._wanted)
+            rung = _effort(self.calibration, depth, self._wanted)
         if probes:
             if probes > (snapshot.model.buckets if snapshot.model else MOST_PROBES):
                 return None

@@ -1,11 +1,15 @@
+import gc
 import pickle
+import weakref
 
 import numpy as np
 import pytest
-from oracle import METRICS, SCANNERS, assert_same, distances, recall
+from oracle import METRICS, SCANNERS, assert_same, clustered, distances, recall
 
 from hashindex import Index
-from hashindex.admission import lie_together
+from hashindex.admission import admit, lie_together
+from hashindex.planning import FAR, Planner
+from hashindex.scan.records import Plan
 
 
 @pytest.mark.parametrize("share", [0.9, 0.5, 0.05, 0.016, 0.001])
@@ -87,3 +91,67 @@ def test_recall_holds_when_a_filter_refuses_just_the_nearest(index, rows, querie
         ids = index.search(query, allow=allowed, recall=0.9).ids
         found.append(np.isin(ids, ranked[hidden : hidden + 10]).mean())
     assert np.mean(found) >= 0.885
+
+
+@pytest.mark.parametrize("how", [*SCANNERS, "removed"])
+def test_recall_holds_for_queries_far_from_every_admitted_row(saved, rows, queries, how):
+    index = Index.open(saved(), scanner=how if how in SCANNERS else "native")
+    refused = distances(rows, queries[0])[0].argsort()[: 2500 if how == "removed" else 5000]
+    asked = queries[distances(queries, queries[0])[0].argsort()[:60]]
+    allowed = np.setdiff1d(np.arange(len(rows)), refused)
+    if how == "removed":
+        index.remove(refused)
+    for wanted in (0.8, 0.95):
+        found = index.search(asked, recall=wanted, allow=None if how == "removed" else allowed)
+        assert recall(found, rows, asked, "l2", allowed) >= wanted - 0.015
+
+
+def test_a_far_query_scans_enough_buckets_that_hold_admitted_rows(index, rows):
+    snapshot, allowed = index._snapshot, np.flatnonzero(rows[:, 0] < np.median(rows[:, 0]))
+    scanner, asked = index._searcher.scanner, rows[rows[:, 0].argsort()[-20:]]
+    admission, admitted = admit(snapshot, len(asked), allowed, None, masked=True)
+    planner = Planner(snapshot, index._searcher.calibration, 10, 0.9, 0, admission, admitted)
+    ladder = planner.ladder(planner.first())
+    assert ((ladder["fewest"] > 0) == (ladder["depth"] > FAR * 20)).all() and ladder["fewest"].any()
+    buckets, members = snapshot.segments[0].buckets.entries()
+    useful = np.zeros(snapshot.model.buckets + 1)
+    holding = np.unique(buckets[np.isin(members, allowed)])
+    useful[holding] = snapshot.model.router.sizes[holding]
+    for fewest, enough in ((0, False), (2000, True)):
+        plan, segments = Plan(fewest=fewest), scanner.admitting(admission)
+        routes = scanner.route(asked, len(useful), plan, False, segments=segments)[0]
+        assert ((useful[routes].sum(axis=1) >= 2000) == enough).all()
+
+
+def test_what_a_filter_remembers_is_right_and_changes_no_result(index, rows, queries):
+    more = clustered(900, seed=2)
+    for batch in np.split(more, [700, 880]):
+        index.add(batch)
+    index.remove(np.arange(0, 12_900, 50))
+    stored = np.concatenate([rows, more])
+    allowed = np.intersect1d(np.flatnonzero(stored[:, 0] > 0), index.ids)
+    chosen, snapshot = index.filter(allowed), index._snapshot
+    first = index.search(queries, allow=chosen, threads=2)
+    assert recall(first, stored, queries, "l2", allowed) >= 0.935
+    assert_same(first, index.search(queries, allow=chosen, threads=1))
+    assert_same(first, index.search(queries, allow=allowed))
+    for query, ids in zip(queries[::20], first.ids[::20], strict=True):
+        assert index.search(query, allow=chosen).ids.tolist() == ids.tolist()
+    remembered = admit(snapshot, 1, chosen, None, masked=True)[0].masks
+    for segment, masks in zip(snapshot.segments[:2], remembered, strict=False):
+        members = segment.buckets.members.reshape(-1, 16)
+        admitted = (members >= 0) & np.isin(segment.ids.take(members.clip(0)), allowed)
+        assert (masks > 0).mean() > 0.3
+        assert (masks - 1 == admitted @ (1 << np.arange(16)))[masks > 0].all()
+
+
+def test_a_prepared_filter_is_freed_with_what_it_remembers(index, queries):
+    chosen = index.filter(range(0, 12_000, 2))
+    index.search(queries[0], allow=chosen)
+    index.search(queries[0], exclude=chosen)
+    masks = [admit(index._snapshot, 1, f, None, True)[0].masks[0] for f in (chosen, chosen.others)]
+    assert all(each.any() for each in masks)
+    gone = [weakref.ref(each) for each in masks]
+    del chosen, masks
+    gc.collect()
+    assert not any(each() is not None for each in gone)
