@@ -10,7 +10,7 @@ from hashindex.storage.part import Part, require, require_array
 
 COLUMNS = range(11)
 K, PROMISED, MEASURED, THRESHOLD, GROUPS, MARGIN, PROBES, CAUTION, REACH, SCANNED, COST = COLUMNS
-ROUTING = [THRESHOLD, GROUPS, PROBES, CAUTION, SCANNED, COST]
+ROUTING = [THRESHOLD, GROUPS, PROBES, CAUTION, REACH, SCANNED, COST]
 
 
 def _nines(recall: np.ndarray | float) -> np.ndarray:

@@ -69,7 +69,7 @@ class Planner:
         """Every plan that a query may need, if any rows are refused. With masks the kernel can
         tell where to begin, so the ladder starts at depth k, and not at the `first` plan.
         """
-        if self.probes or (self.admission.bitmaps is None and self.admission.starts is None):
+        if self.probes or not self._refusing:
             return None
         plans = self._plans(DEEP_DISCOUNT * self.admitted)
         if self.admission.masks and (plans["depth"] <= first.depth).any():
@@ -80,7 +80,8 @@ class Planner:
         """For a query that `plan` did not settle. A `far` one met fewer than k admitted rows."""
         if self.probes:
             return self._at(STEP * plan.depth, (1 + far) * plan.probes, self.admitted)
-        for step, price in ((LEAP, far / 4), (STEP, DEEP_DISCOUNT)):
+        far |= not self._refusing  # then only being out of reach leaves a query unsettled
+        for step, price in ((LEAP, far / 4), (STEP, DEEP_DISCOUNT * self._refusing)):
             plans = self._plans(price * self.admitted)
             if len(plans := plans[plans["depth"] >= step * plan.depth]):
                 return Plan(*plans[0].item())
@@ -101,9 +102,15 @@ class Planner:
         beyond = plans["depth"] / usual
         fewest = np.interp(usual * beyond**FAR_GROWTH, plans["depth"], scanned)
         plans["fewest"] = np.where(beyond > FAR, fewest, 0)
+        # Deep plans were measured on few queries, whose farthest is less far.
+        plans["reach"] = np.maximum.accumulate(plans["reach"])
         if self.admission.masks:  # candidates are then counted from k, not from the depth
             plans["margin"] = np.maximum(plans["margin"], plans["margin"][0])
         return plans[(costs <= most_cost) & (plans["depth"] < rows)]
+
+    @property
+    def _refusing(self) -> bool:
+        return self.admission.bitmaps is not None or self.admission.starts is not None
 
     @functools.cached_property
     def _wanted(self) -> float:

@@ -29,8 +29,9 @@ MOST_LOOSE_ROWS = 32
 MERGE_RATIO = 8
 MOST_REMOVED = 0.25  # of a segment
 MOST_GROWTH, MOST_EXTENSION = 2.5, 3.0  # since any buckets were learned, and since all were
-SLOWING_TO_EXTEND, LEAST_NOVELTY = 1.5, 1.0
+SLOWING_TO_EXTEND, LEAST_NOVELTY = 1.2, 1.0
 CHECK_AFTER, CALIBRATE_AFTER = 0.12, 0.7  # of the rows have changed
+WATCH_AFTER, LEAST_NEWEST_RECALL = 0.03, 0.85  # the newest rows ask, at the effort for 0.93
 MOST_LOST = 0.01  # of all results, between checks
 MOST_SLOWING, LIKELY_WIDENING = 1.85, 1.4
 
@@ -106,33 +107,47 @@ def tidied(snapshot: Snapshot, scanner: str, options: Options) -> Snapshot:
         due = snapshot.size >= pipeline.FEWEST_TO_LEARN
     if due:
         return relearned(snapshot, scanner, options, quick=not loaded)
-    later = _compacted(snapshot, snapshot.segments[fixed:], options)
+    later, ailing = _compacted(snapshot, snapshot.segments[fixed:], options), False
     if later != snapshot.segments[fixed:]:
-        snapshot = _watched(snapshot, snapshot.segments[:fixed] + later, scanner)
-    if learned and snapshot.changed - snapshot.checked > CHECK_AFTER * snapshot.size:
+        before, snapshot = snapshot, snapshot.but(segments=snapshot.segments[:fixed] + later)
+        sorted_ = sum(segment.rows.count for segment in before.segments if not segment.buckets)
+        if sorted_ and later and later[-1].buckets:
+            ailing = _newest_are_missed(snapshot, scanner, sorted_)
+            # New rows that cost many queries a result count as many changes.
+            lost = promise.lost_in_sorting(before, snapshot, scanner, sorted_) / MOST_LOST
+            extra = round(lost * CHECK_AFTER * snapshot.size)
+            snapshot = snapshot.but(changed=snapshot.changed + extra)
+    if ailing and not _can_extend(snapshot, options):
+        if snapshot.size <= Budget.of(options.memory).rows_in_memory(snapshot.settings.dim):
+            return relearned(snapshot, scanner, options, quick=True)
+        ailing = False  # learning them all again is too dear to do for so few
+    if ailing or (learned and snapshot.changed - snapshot.checked > CHECK_AFTER * snapshot.size):
         with options.limits(snapshot.size):
-            return _checked(snapshot, scanner, options)
+            return _checked(snapshot, scanner, options, ailing)
     return snapshot
 
 
-def _watched(before: Snapshot, segments: tuple[Segment, ...], scanner: str) -> Snapshot:
-    """With these segments. New rows that cost many queries a result count as many changes."""
-    after = before.but(segments=segments)
-    loose = sum(segment.rows.count for segment in before.segments if not segment.buckets)
-    if not (loose and segments and segments[-1].buckets):
-        return after
-    lost = promise.lost_in_sorting(before, after, scanner, loose)
-    return after.but(changed=after.changed + round(lost / MOST_LOST * CHECK_AFTER * after.size))
+def _newest_are_missed(snapshot: Snapshot, scanner: str, sorted_: int) -> bool:
+    """Now and then between checks: whether the newest rows are of a kind that the buckets serve
+    badly. `sorted_` of them have just gone in.
+    """
+    step = max(round(WATCH_AFTER * snapshot.size), extend.FEWEST_ROWS)
+    since = snapshot.changed - snapshot.checked
+    if snapshot.queries or since % step >= sorted_ or not snapshot.model:
+        return False
+    among = min(step, int(snapshot.firsts[-1]) - snapshot.learned)
+    return promise.recall_of_newest(snapshot, scanner, among) < LEAST_NEWEST_RECALL
 
 
-def _checked(snapshot: Snapshot, scanner: str, options: Options) -> Snapshot:
+def _checked(snapshot: Snapshot, scanner: str, options: Options, ailing: bool) -> Snapshot:
     """Sit a short exam, and extend, calibrate or learn again if its result calls for that."""
     # A fresh build's cost grows about as the square root of the rows.
     fresh = snapshot.fresh_cost * (snapshot.size / max(snapshot.fresh_rows, 1)) ** 0.5
     limit = MOST_SLOWING * fresh if snapshot.model else np.inf
     paper = promise.short_paper(snapshot, options)
     held_up, cost = promise.spot_check(snapshot, scanner, paper, options.threads)
-    if (not held_up or cost > SLOWING_TO_EXTEND * fresh) and _can_extend(snapshot, options):
+    wanting = ailing or not held_up or cost > SLOWING_TO_EXTEND * fresh
+    if wanting and _can_extend(snapshot, options):
         snapshot = _extended(snapshot, scanner, paper, options)
         held_up, cost = True, promise.search_cost(snapshot, scanner)
     elif not held_up:  # calibrating again will ask for more effort

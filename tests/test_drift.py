@@ -4,11 +4,12 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from oracle import assert_same, clustered, distances, recall
+from oracle import METRICS, assert_same, clustered, distances, recall
 
 from hashindex import Index, upkeep
 from hashindex.building.plain_router import _likeliest
 from hashindex.building.spill import COPIES, MOST_BUCKETS, spill
+from hashindex.calibration import plan_of
 
 
 @pytest.fixture
@@ -107,3 +108,24 @@ def test_the_plain_router_recovers_the_weights_of_a_softmax():
     for start in ([1.0, 0, 0], [-9.0, 9, 9]):
         fitted = _likeliest(features, log_sizes, hits, np.array(start))
         np.testing.assert_allclose(fitted, true, atol=0.05)
+
+
+def test_a_few_rows_of_a_wholly_new_kind_get_buckets_before_the_next_check(saved, rows):
+    index, strange = Index.open(saved("ip")), clustered(900, seed=3)[:, ::-1]
+    for batch in np.split(strange[:600], 6):
+        index.add(batch)
+    stored = np.concatenate([rows, strange[:600]])
+    assert index._snapshot.learned > len(rows)
+    assert recall(index.search(strange[600:]), stored, strange[600:], "ip") >= 0.75
+    assert recall(index.search(stored[::20] + 0.05), stored, stored[::20] + 0.05, "ip") >= 0.935
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_a_query_further_out_than_any_in_the_exam_is_searched_for_harder(saved, rows, metric):
+    index, rng = Index.open(saved(metric)), np.random.default_rng(0)
+    queries = rng.normal(size=(300, 32)) / np.sqrt(np.linalg.eigvalsh(np.cov(rows.T)))
+    queries = 0.3 * queries @ np.linalg.eigh(np.cov(rows.T))[1].T + rows.mean(axis=0)
+    nearest = distances(rows, queries, metric).min(axis=1)
+    nearest /= np.linalg.norm(queries, axis=1) if metric == "ip" else 1
+    out = queries[nearest > plan_of(index._searcher.calibration.effort(10, 0.95)).reach]
+    assert len(out) > 100 and recall(index.search(out), rows, out, metric) >= 0.935

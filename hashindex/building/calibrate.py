@@ -13,10 +13,10 @@ from hashindex.building.exam import QUERIES_AT, Paper
 from hashindex.building.place import MOST_COPIES
 from hashindex.calibration import COLUMNS, COST, MEASURED, Calibration, plan_of
 from hashindex.hashing import MOST_PROBES
-from hashindex.rows import chunks
+from hashindex.rows import chunks, lengths
 from hashindex.scan import tables
 from hashindex.scan.native import NativeScanner
-from hashindex.scan.records import ALL, BIG, Plan
+from hashindex.scan.records import ALL, Plan
 
 ROUTING_MISSES = np.array([600, 400, 270, 180, 120, 80, 50, 30, 17, 9, 4.5, 2, 0.7]) / 1000
 MARGINS = (-0.5, 0, 0.5, 1, 1.5, 2, 2.5, 3, 4, 6, 12, 24, 48)
@@ -84,10 +84,12 @@ class Ladder:
 
     def rungs(self, enough: float = 0.9993, budget: float = np.inf) -> Iterator[list[float]]:
         rows, k = sum(segment.size for segment in self.scanner.segments), self.paper.k
-        # For a query that lies far out, the router is surest and most wrong. Under inner product
-        # the distances cannot tell.
-        farthest = float(self.paper.distances.max())
-        reach = {"l2": 2 * farthest, "cosine": 4 * farthest + 1e-5}.get(self.scanner.metric, BIG)
+        # For a query that lies further out than any of these, the router is surest and most wrong.
+        farthest = self.paper.distances[:, -1]
+        if self.scanner.metric == "ip":
+            farthest = farthest / np.maximum(lengths(self.paper.queries), 1e-30)
+        reach = float(farthest.max() + 1e-3 * abs(farthest.max()))
+        reach += 1e-5 * (self.scanner.metric == "cosine")
         cost = 0.0
         for plan, reached in self._learned_plans() if self.scanner.model else self._region_plans():
             # Dear plans are tried on fewer queries, and so promise a little less.

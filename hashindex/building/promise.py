@@ -5,16 +5,18 @@ import dataclasses
 import numpy as np
 
 from hashindex.building.calibrate import Ladder, calibrate
-from hashindex.building.exam import QUERIES, QUERIES_AT, Paper, set_exam
+from hashindex.building.exam import QUERIES, QUERIES_AT, Paper, hiding, set_exam
 from hashindex.building.options import Options
 from hashindex.building.strangers import as_strangers
-from hashindex.calibration import COST, MEASURED, plan_of
+from hashindex.calibration import COST, MEASURED, SCANNED, plan_of
 from hashindex.model import Model
+from hashindex.scan.records import ALL
 from hashindex.searcher import make_scanner
 from hashindex.snapshot import Snapshot
 
 CHECK_QUERIES, CHECK_RECALL = 300, 0.93
 SENTRIES = 48  # queries, that are asked whenever new rows go into buckets
+NEWCOMERS, WIDER = 64, 10  # new rows that ask between checks; the search that they are marked by
 SHIFTS = -0.1, 0.2, 0.6  # of a threshold, that are tried when a calibration is carried over
 NEWEST, NEWEST_WEIGHT = 0.06, 5  # a share of the rows
 
@@ -77,8 +79,14 @@ def calibrated(
     return snapshot.but(calibrations={**snapshot.calibrations, scanner: calibration})
 
 
+def _usual_rung(snapshot: Snapshot, scanner: str) -> np.ndarray | None:
+    """The one effort that upkeep keeps an eye on."""
+    calibration = snapshot.calibrations.get(scanner)
+    return calibration.effort(10, CHECK_RECALL) if calibration else None
+
+
 def search_cost(snapshot: Snapshot, scanner: str) -> float:
-    rung = snapshot.calibrations[scanner].effort(10, CHECK_RECALL)
+    rung = _usual_rung(snapshot, scanner)
     return float(snapshot.size if rung is None else rung[COST])
 
 
@@ -102,8 +110,7 @@ def _recall(snapshot: Snapshot, paper: Paper, marks: np.ndarray) -> float:
 
 def spot_check(snapshot: Snapshot, scanner: str, paper: Paper, threads: int) -> tuple[bool, float]:
     """Whether one calibrated plan still keeps its promise, and what it now costs."""
-    rung = snapshot.calibrations[scanner].effort(10, CHECK_RECALL)
-    if rung is None:
+    if (rung := _usual_rung(snapshot, scanner)) is None:
         return False, snapshot.size
     ladder = Ladder(make_scanner(_unremoved(snapshot), scanner), paper, threads)
     recalls, _, cost = ladder.measure(plan_of(rung))
@@ -116,8 +123,7 @@ def lost_in_sorting(before: Snapshot, after: Snapshot, scanner: str, loose: int)
     Most rows are near few queries, and lose next to nothing. But a long one under inner product,
     or one in the middle of the rest, is a neighbour of queries all over the index.
     """
-    calibration = before.calibrations.get(scanner)
-    rung = calibration.effort(10, CHECK_RECALL) if calibration else None
+    rung = _usual_rung(before, scanner)
     if rung is None or not before.held:
         return 0.0
     given, held = before.queries, before.held.values
@@ -127,6 +133,24 @@ def lost_in_sorting(before: Snapshot, after: Snapshot, scanner: str, loose: int)
         return 0.0
     _, now = make_scanner(after, "native").search(queries, 10, plan_of(rung))
     return float((now > distances[:, -1:]).mean())
+
+
+def recall_of_newest(snapshot: Snapshot, scanner: str, among: int) -> float:
+    """For some of the last so many rows as queries, against a far wider search."""
+    if (rung := _usual_rung(snapshot, scanner)) is None:
+        return 1.0
+    own = np.sort(snapshot.firsts[-1] - 1 - snapshot.generator().integers(among, size=NEWCOMERS))
+    queries, searching = snapshot.vectors(own), make_scanner(_unremoved(snapshot), scanner)
+    plan = plan_of(rung)
+    wide = plan._replace(
+        threshold=plan.threshold + 2,
+        groups=ALL,
+        margin=plan.margin + 2,
+        fewest=WIDER * rung[SCANNED],
+    )
+    found, best = (searching.search(queries, 10, each, hiding(own))[1] for each in (plan, wide))
+    doubted = np.isnan(found[:, :1])  # a real search would ask these again
+    return float(((found <= best[:, -1:]) | doubted).mean())
 
 
 def carried_over(

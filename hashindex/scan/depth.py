@@ -7,6 +7,7 @@ the first of a ladder of ever deeper ones, which lie one after another in memory
 import math
 from typing import Any
 
+from hashindex.metrics import IP
 from hashindex.scan.compiling import inner
 from hashindex.scan.masks import admitted_in
 from hashindex.scan.records import JOB_BYTES, SEGMENT_BYTES, as_job, as_segment
@@ -70,13 +71,16 @@ def depth_needed(job: Any, work: Any) -> float:
 
     That is down to the last, or further if they crowd at the far end, where fewer are found.
     """
-    if work.found < job.k or key_score(i64(work.top)[0]) > job.reach:
+    if work.found < job.k:
         return LEAP * job.depth
     first, middle = key_score(i64(work.top)[0]), key_score(i64(work.top)[(job.k - 1) // 2])
-    before_last = before_others = 0.0
+    nearest, before_last, before_others = first, 0.0, 0.0
     for i in range(work.rival_count):
         value, weight = f32(work.rivals)[i], f32(work.weights)[i]
+        nearest = min(nearest, value) if weight else nearest
         before_last += weight * (value < work.bound)
         before_others += weight * (value < first) + 2 * weight * (value < middle)
+    if nearest > job.reach * (work.length if job.metric == IP else 1.0):
+        return LEAP * job.depth
     needed = job.k + math.floor(max(before_last, (before_last + before_others) / 2))
     return min(needed, LEAP * job.depth)

@@ -101,7 +101,7 @@ def queue_admitted(work: Any, segment: Any, at: int, span: int, base: float, sla
 
 @inner
 def hide_refused(work: Any, segment: Any, begin: int, end: int) -> None:
-    """Drop the scores of refused entries. In the sample, hopes stay, and estimates are set aside."""
+    """Drop refused entries' scores. In the sample their hopes stay; estimates are set aside."""
     listed, masks, stride, aside = i32(work.block_list), i32(segment.masks), work.stride, work.aside
     estimates, hopes, nothing = work.estimates, work.hopes, floats(BIG)
     count, strides = work.aside_count, i32(work.aside_strides)

@@ -23,7 +23,8 @@ class Plan(NamedTuple):
     caution: float = 0.1
     """The share of its entropy that a query adds to the threshold: unsure ones probe further."""
     reach: float = BIG
-    """A query with no row this near is too unlike the calibration's to trust the plan."""
+    """A query with no row this near is too unlike the calibration's to trust the plan. Under
+    inner product it is for a query of unit length."""
     depth: int = 1
     fewest: float = 0.0
     """Entries to scan, whatever the threshold, in buckets that hold an admitted row."""
