@@ -1,9 +1,9 @@
 """Keeping a changing index fast, small and honest about its recall.
 
 New rows start as small segments that are searched whole. They are soon sorted into the buckets
-that exist, and merge as they grow. Recall is checked as rows come and go. Rows of a new kind get
-buckets of their own, and all the buckets are learned afresh once the rows have grown much, many
-have gone, or searches have become dear.
+that exist, and merge as they grow. Recall is checked as rows come and go, and more often for the
+newest. Rows of a new kind get buckets of their own, and all the buckets are learned afresh once the
+rows have grown much, many have gone, or searches have become dear.
 """
 
 import dataclasses

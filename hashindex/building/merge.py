@@ -41,7 +41,10 @@ def listed(snapshot: Snapshot, segment: Segment, threads: int, coded: bool = Fal
     """
     if segment.buckets:
         return segment
-    segment, model = with_codes(segment, snapshot.hashing), snapshot.model
+    model = snapshot.model
+    # Region codes can wait until something wants them, unless the rows may be rounded meanwhile.
+    if not model or snapshot.settings.storage != "float32":
+        segment = with_codes(segment, snapshot.hashing)
     if model and coded and _is_coded(model, segment.size):
         lists = placed(model, *model.space.project_rows(segment.rows), threads)
     elif model:
