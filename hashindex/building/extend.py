@@ -1,7 +1,8 @@
 """New buckets for rows of a new kind, at a cost that follows their number and not the index's.
 
 Older rows keep their buckets and codes. The rows that have come since learning get centres of
-their own, are placed among old and new alike, and then count as learned.
+their own where the old ones serve them badly, are placed among old and new alike, and then count as
+learned.
 """
 
 import dataclasses
@@ -9,17 +10,19 @@ import dataclasses
 import numpy as np
 
 from hashindex.building import merge
-from hashindex.building.assemble import distance_model, group_buckets
+from hashindex.building.assemble import distance_model, group_buckets, router_of
 from hashindex.building.exam import QUERIES
 from hashindex.building.settle import Settler
 from hashindex.building.sizing import bucket_count
+from hashindex.building.spill import placing_model
 from hashindex.changes import storing
 from hashindex.segment import Column, Segment
 from hashindex.snapshot import Snapshot
+from hashindex.space import squares
 from hashindex.storage.memory import own_copy
 
 FEWEST_ROWS = 500
-PASSES = 5  # of settling
+PASSES = 7  # of settling
 SURPLUS = 1.4  # buckets for more rows of the same kind, which are likely to follow
 
 
@@ -67,8 +70,12 @@ def extended(snapshot: Snapshot, asking: np.ndarray | None, threads: int) -> Sna
     live, taught = later.live_rows(), order[count:]
     if asking is not None:
         taught = taught[~np.isin(snapshot.learned + live[taught], asking)]
-    homes = later.some_bucket()[live]
-    added, strays = settler.settle(points, taught, homes, max(1, round(wanted)), PASSES)
+    router = router_of(placing_model(model))
+    homes = router.route(points, 1, model.by_count(1), True, threads)[0][:, 0]
+    served = squares(points - model.centres_of(homes))
+    added, strays = settler.settle(
+        points, taught, homes, max(1, round(wanted)), PASSES, served=served
+    )
     centres = np.concatenate([model.centres, added])
     model = distance_model(space, model.codebook, centres, group_buckets(centres, rng), strays)
     segment = dataclasses.replace(segment, buckets=merge.placed(model, points, rest, threads))

@@ -10,11 +10,12 @@ from hashindex.building.encode import train_codebook
 from hashindex.building.means import cut, means, nearest
 from hashindex.model import Codebook
 from hashindex.scan.records import Plan
-from hashindex.space import Space
+from hashindex.space import Space, squares
 
 EVENING_PASSES = 3
 SAMPLE_A_BUCKET = 40
 DENSE = 150_000  # values in the centres, below which one matrix product is quicker
+FEWEST_WON = 0.2  # of the points: with fewer, new centres are only to share the load
 OLD_WEIGHT = 3  # of a centre, in points, against those that refine it
 
 
@@ -79,9 +80,11 @@ class Settler:
         buckets: int,
         passes: int,
         more: Iterable[Iterable[np.ndarray]] = (),
+        served: np.ndarray | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The centres, and some points' offsets from theirs. They are learned from `trainable` rows
-        alone, and then in any `more` passes over batches of points.
+        alone, and then in any `more` passes over batches of points. Points that are `served`
+        by other centres, at these squared distances, move only a centre that is nearer still.
         """
         chosen = self.rng.permutation(trainable)[: SAMPLE_A_BUCKET * buckets]
         chosen = chosen[np.argsort(regions[chosen], kind="stable")]  # neighbours share the cache
@@ -92,8 +95,14 @@ class Settler:
         centres, strays = self.recentre(sample, np.where(kept, labels, -1))
         for turn in range(passes):
             labels = self.finder(centres, strays)(sample)
+            sizes = np.bincount(labels)[labels]
+            if served is not None and turn:
+                # A point has drawn its centre towards itself, which a query will not have done.
+                gaps = squares(sample - centres[labels]) * (1 + 1 / np.maximum(sizes - 1, 1)) ** 2
+                won = gaps < served[chosen]
+                labels = np.where(won, labels, -1) if won.mean() > FEWEST_WON else labels
             if 0 < turn <= EVENING_PASSES:
-                labels[np.bincount(labels)[labels] < len(sample) / buckets / 6] = -1
+                labels[sizes < len(sample) / buckets / 6] = -1
                 labels = self.even_out(sample, labels, buckets)
             centres, strays = self.recentre(sample, labels)
         del sample

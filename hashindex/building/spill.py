@@ -59,7 +59,7 @@ def _in_turn(
 _choose = jit(_in_turn, fastmath={"reassoc", "contract"})
 
 
-def _placing_model(model: Model) -> Model:
+def placing_model(model: Model) -> Model:
     """Under inner product a search for a row does not lead to the row's own neighbourhood."""
     if model.space.metric != "ip":
         return model
@@ -72,7 +72,7 @@ def _placing_model(model: Model) -> Model:
 
 def spill(model: Model, points: np.ndarray, threads: int) -> np.ndarray:
     """The buckets of each projected row, then -1."""
-    router, plan = router_of(_placing_model(model)), model.by_count(CANDIDATES)
+    router, plan = router_of(placing_model(model)), model.by_count(CANDIDATES)
     table = model.router.centres.view()
     table.flags.writeable = False  # as when it is mapped, so that one compilation serves both
     scales = model.centre_scale * tables.steps(table)
