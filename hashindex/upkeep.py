@@ -29,7 +29,7 @@ MOST_LOOSE_ROWS = 32
 MERGE_RATIO = 8
 MOST_REMOVED = 0.25  # of a segment
 MOST_GROWTH, MOST_EXTENSION = 2.5, 3.0  # since any buckets were learned, and since all were
-SLOWING_TO_EXTEND, LEAST_NOVELTY = 1.2, 1.0
+LEAST_NOVELTY = 1.0  # for an extension
 CHECK_AFTER, CALIBRATE_AFTER = 0.12, 0.7  # of the rows have changed
 WATCH_AFTER, LEAST_NEWEST_RECALL = 0.03, 0.85  # the newest rows ask, at the effort for 0.93
 MOST_LOST = 0.01  # of all results, between checks
@@ -123,7 +123,7 @@ def tidied(snapshot: Snapshot, scanner: str, options: Options) -> Snapshot:
         ailing = False  # learning them all again is too dear to do for so few
     if ailing or (learned and snapshot.changed - snapshot.checked > CHECK_AFTER * snapshot.size):
         with options.limits(snapshot.size):
-            return _checked(snapshot, scanner, options, ailing)
+            return _checked(snapshot, scanner, options)
     return snapshot
 
 
@@ -139,19 +139,20 @@ def _newest_are_missed(snapshot: Snapshot, scanner: str, sorted_: int) -> bool:
     return promise.recall_of_newest(snapshot, scanner, among) < LEAST_NEWEST_RECALL
 
 
-def _checked(snapshot: Snapshot, scanner: str, options: Options, ailing: bool) -> Snapshot:
-    """Sit a short exam, and extend, calibrate or learn again if its result calls for that."""
+def _checked(snapshot: Snapshot, scanner: str, options: Options) -> Snapshot:
+    """Extend for rows of a new kind, or else sit a short exam; then calibrate or learn again if
+    recall or cost calls for that.
+    """
     # A fresh build's cost grows about as the square root of the rows.
     fresh = snapshot.fresh_cost * (snapshot.size / max(snapshot.fresh_rows, 1)) ** 0.5
     limit = MOST_SLOWING * fresh if snapshot.model else np.inf
     paper = promise.short_paper(snapshot, options)
-    held_up, cost = promise.spot_check(snapshot, scanner, paper, options.threads)
-    wanting = ailing or not held_up or cost > SLOWING_TO_EXTEND * fresh
-    if wanting and _can_extend(snapshot, options):
+    if _can_extend(snapshot, options):
         snapshot = _extended(snapshot, scanner, paper, options)
         held_up, cost = True, promise.search_cost(snapshot, scanner)
-    elif not held_up:  # calibrating again will ask for more effort
-        cost *= LIKELY_WIDENING
+    else:
+        held_up, cost = promise.spot_check(snapshot, scanner, paper, options.threads)
+        cost *= 1 if held_up else LIKELY_WIDENING  # calibrating again will ask for more effort
     if cost <= limit and (not held_up or snapshot.changed > CALIBRATE_AFTER * snapshot.size):
         snapshot = recalibrated(snapshot, scanner, options, QUICK_QUERIES_AT)
         cost = promise.search_cost(snapshot, scanner)
