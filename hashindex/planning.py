@@ -28,9 +28,12 @@ def _ladder(calibration: Calibration, k: int, recall: float, bits: int) -> tuple
     """Plans from depth k on, for up to 2**bits rows; what each scans; and what each costs."""
     plans, rungs, depth = [], [np.zeros(len(COLUMNS))], k
     while depth < 2**bits and rungs[-1][COST] < DEEP_DISCOUNT * 2**bits:
-        rung = calibration.effort(depth, recall)
+        # A search counts only the refused rows that it finds, and finds fewest at the far end.
+        covered = k + round((depth - k) / max(recall, 0.5) ** 2)
+        rung = calibration.effort(covered, recall)
         if rung is not None and rung[PROBES] <= MOST_PROBES:
-            plans.append(_plan(rung, depth))
+            plan = _plan(rung, covered)
+            plans.append(plan._replace(depth=depth) if plan.depth == covered else plan)
             rungs.append(rung)
         depth = math.ceil(RUNG * depth)
     return np.array(plans, PLAN), *np.array(rungs)[1:, [SCANNED, COST]].T
