@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
+# Beside mypy, or else each of pytest's workers would spend that time on it.
+COMPILE = $(BIN)/python -c "from hashindex.scan.kernel import compiled; compiled()"
 
 .PHONY: demo test datasets
 
@@ -9,7 +11,7 @@ demo: .venv/demo.installed
 test: .venv/test.installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/mypy
+	$(COMPILE) & $(BIN)/mypy && wait $$!
 	$(BIN)/pytest -q -n 2 --dist loadgroup
 
 datasets: .venv/datasets.installed
