@@ -1,5 +1,6 @@
 """From `allow` and `exclude` to the rows of a snapshot that a search may return."""
 
+from itertools import accumulate
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -12,20 +13,32 @@ from hashindex.segment import Segment, count_set, is_set
 from hashindex.snapshot import Snapshot
 from hashindex.storage.memory import allocate
 
+SHORT_LIST = 1000  # ids: one query is quicker to check against these than to make a bitmap for
 Masks = WeakKeyDictionary[Segment, np.ndarray]
 _masks: WeakKeyDictionary[Filter, Masks] = WeakKeyDictionary()
 _live_masks: Masks = WeakKeyDictionary()
 
 
+def as_exclusions(exclude: Any, count: int) -> tuple[Filter | None, list[np.ndarray] | None]:
+    """A filter of what all the queries refuse, or else the ids that each one does."""
+    if exclude is None or isinstance(exclude, Filter):
+        return exclude, None
+    if one_list_a_query(exclude):
+        if len(exclude) != count:
+            raise ValueError(f"exclude has {len(exclude)} lists for {count} queries")
+        return None, [as_ids(ids) for ids in exclude]
+    ids = as_ids(exclude)
+    return (None, [ids]) if count == 1 and len(ids) <= SHORT_LIST else (Filter(ids), None)
+
+
 def admit(
-    snapshot: Snapshot, count: int, allow: Any, exclude: Any, masked: bool
+    snapshot: Snapshot, allow: Any, refused: Filter | None, masked: bool
 ) -> tuple[Admission, int]:
-    """The rows that may be returned, and how many they are before each query's exceptions."""
+    """The rows that any query may be given, and how many they are."""
     admission, admitted = Admission(), snapshot.size
-    lists = exclude if exclude is not None and one_list_a_query(exclude) else None
     chosen = None if allow is None else Filter.of(allow)
-    if exclude is not None and lists is None:
-        chosen = ~Filter.of(exclude) if chosen is None else chosen & ~Filter.of(exclude)
+    if refused is not None:
+        chosen = ~refused if chosen is None else chosen & ~refused
     if chosen is not None:
         admission.bitmaps = [chosen.bitmap(snapshot, s) & s.live_bits for s in snapshot.segments]
         admitted = sum(map(count_set, admission.bitmaps))
@@ -35,23 +48,30 @@ def admit(
         known = _live_masks if chosen is None else _masks.setdefault(chosen, WeakKeyDictionary())
         admission.masks = [_masks_of(segment, known) for segment in snapshot.segments]
         admission.share = admitted / snapshot.firsts[-1]
-    if lists is not None:
-        if len(lists) != count:
-            raise ValueError(f"exclude has {len(lists)} lists for {count} queries")
-        lists = [as_ids(ids) for ids in lists]
-        rows = np.concatenate([np.arange(0), *(snapshot.find(ids) for ids in _joined(lists))])
-        keep = rows >= 0
-        for bits, first, end in zip(
-            admission.bitmaps or (), snapshot.firsts, snapshot.firsts[1:], strict=False
-        ):
-            inside = (rows >= first) & (rows < end)
-            keep[inside] = is_set(bits, rows[inside] - first)
-        pairs = np.unique(
-            (np.repeat(np.arange(count), [len(ids) for ids in lists]) << 32 | rows)[keep]
-        )
-        admission.excluded = pairs & 0xFFFFFFFF
-        admission.starts = np.searchsorted(pairs >> 32, np.arange(count + 1))
     return admission, admitted
+
+
+def exceptions(snapshot: Snapshot, lists: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Each list's rows, sorted and end to end, and where each starts. An unknown id is -1."""
+    starts = np.array([0, *accumulate(map(len, lists))])
+    if len(lists) == 1:
+        return np.sort(snapshot.find(lists[0])), starts
+    rows = np.concatenate([np.arange(0), *(snapshot.find(ids) for ids in _joined(lists))])
+    owners = np.arange(len(lists)).repeat(np.diff(starts)) << 32
+    return np.sort(owners + rows) - owners, starts
+
+
+def most_excepted(snapshot: Snapshot, admission: Admission) -> int:
+    """The largest number of admitted rows that one query's exceptions take away."""
+    rows, starts = admission.excluded, admission.starts
+    assert rows is not None and starts is not None
+    counted = rows >= 0
+    counted[1:] &= (rows[1:] != rows[:-1]) | np.isin(np.arange(1, len(rows)), starts)
+    bounds = snapshot.firsts, snapshot.firsts[1:]
+    for bits, first, end in zip(admission.bitmaps or (), *bounds, strict=False):
+        inside = (rows >= first) & (rows < end)
+        counted[inside] &= is_set(bits, rows[inside] - first)
+    return int(np.diff(np.append(0, counted.cumsum())[starts]).max(initial=0))
 
 
 def _masks_of(segment: Segment, known: Masks) -> np.ndarray | None:

@@ -17,6 +17,7 @@ DTYPES: dict[str, np.dtype] = {
     "uint64": np.dtype(np.uint64),
     "str": np.dtype(object),
 }
+_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 
 def as_ids(ids: Any) -> np.ndarray:
@@ -49,7 +50,7 @@ def as_ids(ids: Any) -> np.ndarray:
 
 
 def type_name(ids: np.ndarray) -> str:
-    return "str" if ids.dtype == object else ids.dtype.name
+    return _NAMES[ids.dtype]
 
 
 def require_distinct(ids: np.ndarray) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -50,6 +51,11 @@ class Buckets(Part):
     members: np.ndarray
     blocks: np.ndarray | None = None
     keys: np.ndarray | None = None
+
+    @cached_property
+    def count(self) -> int:
+        """Of entries: a row may have several."""
+        return int(self.spans[:, 1].sum())
 
     def entries(self, run: slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
         """The bucket and the row of every entry, or of those in a run of lists."""
@@ -144,6 +150,11 @@ class Model:
         """A plan for a query's likeliest few buckets, as the build asks for them."""
         return Plan(probes=probes, groups=12 + int(len(self.groups.spans) ** 0.7))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Leaves the cached record behind: its addresses mean nothing elsewhere."""
+        return Model, (self.space, self.codebook, self.router, self.groups)
+
+    @cached_property
     def record(self) -> np.ndarray:
         space, codebook, router = self.space, self.codebook, self.router
         return records.fill(

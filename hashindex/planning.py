@@ -14,13 +14,13 @@ from hashindex.scan.records import PLAN, Plan
 from hashindex.snapshot import Snapshot
 
 RUNG = 1.25  # in depth, on a ladder that the kernel climbs without starting over
-STEP, LEAP = 3, 12  # in depth, for a query that is asked again from the start
+STEP, FAR_STEP = 3, 12  # in depth, for a query that is asked again from the start
 DEEP_DISCOUNT = 2  # a deep plan is priced as if it reranked every candidate, but most are refused
 FAR = 3  # times the depth that the admitted share explains
 FAR_GROWTH = 0.6  # what a far query must scan is what this power of that multiple would
 
 
-_effort = functools.lru_cache(maxsize=256)(Calibration.effort)
+effort = functools.lru_cache(maxsize=256)(Calibration.effort)
 
 
 @functools.lru_cache(maxsize=64)
@@ -83,12 +83,16 @@ class Planner:
         """For a query that `plan` did not settle. A `far` one met fewer than k admitted rows."""
         if self.probes:
             return self._at(STEP * plan.depth, (1 + far) * plan.probes, self.admitted)
-        far |= not self._refusing  # then only being out of reach leaves a query unsettled
-        for step, price in ((LEAP, far / 4), (STEP, DEEP_DISCOUNT * self._refusing)):
-            plans = self._plans(price * self.admitted)
-            if len(plans := plans[plans["depth"] >= step * plan.depth]):
-                return Plan(*plans[0].item())
-        return None
+        # If no row is refused, only being out of reach leaves a query unsettled.
+        plan_if_far = self._beyond(FAR_STEP * plan.depth, self.admitted / 4)
+        if not self._refusing or (far and plan_if_far):
+            return plan_if_far
+        return self._beyond(STEP * plan.depth, DEEP_DISCOUNT * self.admitted)
+
+    def _beyond(self, depth: int, most_cost: float) -> Plan | None:
+        plans = self._plans(most_cost)
+        plans = plans[plans["depth"] >= depth]
+        return Plan(*plans[0].item()) if len(plans) else None
 
     def _plans(self, most_cost: float) -> np.ndarray:
         """In order of depth.
@@ -125,7 +129,7 @@ class Planner:
         if depth >= snapshot.firsts[-1] or not any(s.buckets for s in snapshot.segments):
             return None
         if self.calibration and self._wanted < 1:
-            rung = _effort(self.calibration, depth, self._wanted)
+            rung = effort(self.calibration, depth, self._wanted)
         if probes:
             if probes > (snapshot.model.buckets if snapshot.model else MOST_PROBES):
                 return None

@@ -9,15 +9,15 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from hashindex import inputs, limits
-from hashindex.admission import admit
+from hashindex.admission import admit, as_exclusions, exceptions, most_excepted
 from hashindex.calibration import SCANNED
 from hashindex.errors import DamagedIndexError
 from hashindex.filters import Filter
-from hashindex.planning import Planner
+from hashindex.planning import Planner, effort
 from hashindex.results import CosineNeighbours, Neighbours
 from hashindex.scan.kernel import compiled
 from hashindex.scan.native import QUERIES_A_THREAD, Admission, NativeScanner, Tally
-from hashindex.scan.records import Plan, address
+from hashindex.scan.records import JOB, Plan, address
 from hashindex.scan.simd import INSTRUCTIONS
 from hashindex.snapshot import Snapshot
 
@@ -57,11 +57,19 @@ def make_scanner(snapshot: Snapshot, name: str, gpu: int | None = None) -> Nativ
 
 
 class Prepared(NamedTuple):
-    """A search that needs only its queries. `arrays` keeps what the job points to alive."""
+    """A search that needs only its queries. `arrays` is the job, then what it points to."""
 
     job: int
     k: int
     arrays: tuple[Any, ...]
+
+    def excepting(self, excluded: np.ndarray, starts: np.ndarray) -> "Prepared":
+        job = np.frombuffer(bytearray(self.arrays[0].view(np.uint8)), JOB)
+        job["excluded"], job["excluded_starts"] = address(excluded), address(starts)
+        return Prepared(address(job), self.k, (job, self, excluded, starts))
+
+
+Known = dict[tuple[Any, ...], Prepared]
 
 
 class Searcher:
@@ -69,10 +77,8 @@ class Searcher:
         self.snapshot, self._scanner_name, self._gpu = snapshot, scanner, gpu
         self.calibration = snapshot.calibrations.get(scanner)
         self.result = CosineNeighbours if snapshot.settings.metric == "cosine" else Neighbours
-        self.prepared: dict[tuple[Any, Any], Prepared] = {}
-        self.filtered: WeakKeyDictionary[Filter, dict[tuple[Any, Any], Prepared]] = (
-            WeakKeyDictionary()
-        )
+        self.prepared: Known = {}
+        self.filtered: WeakKeyDictionary[Filter, Known] = WeakKeyDictionary()
         self._bare = (snapshot.settings.dim,)
         self._signed = snapshot.id_type == "int64"
 
@@ -121,16 +127,28 @@ class Searcher:
         numbered: bool = False,
     ) -> Neighbours:
         """With `numbered`, results hold row numbers in place of ids."""
-        snapshot, key = self.snapshot, (k, recall)
+        snapshot, asked = self.snapshot, (k, recall)
         queries, bare = inputs.as_matrix(queries, snapshot.settings.dim, "queries")
         k, threads = inputs.whole("k", k, 1), inputs.as_threads(threads)
         if probes is not None and recall is not None:
             raise ValueError("give recall or probes, not both")
         probes = 0 if probes is None else inputs.whole("probes", probes, 1)
         recall = snapshot.settings.recall if recall is None else inputs.as_recall(recall)
-        admission, admitted = admit(snapshot, len(queries), allow, exclude, masked=not probes)
-        most_excluded = 0 if admission.starts is None else np.diff(admission.starts).max(initial=0)
-        k = min(k, admitted - int(most_excluded))
+        refused, lists = as_exclusions(exclude, len(queries))
+        own = None if lists is None else exceptions(snapshot, lists)
+        key = (*asked, "with exceptions") if own else asked
+        known = None if probes or refused else self._known(allow)
+        if known and not (tally or numbered) and (prepared := known.get(key)):
+            prepared = prepared.excepting(*own) if own else prepared
+            if (answer := self.quickly(queries[0] if bare else queries, prepared)) is not None:
+                return answer
+
+        admission, admitted = admit(snapshot, allow, refused, masked=not probes)
+        k = min(k, admitted)
+        if own:
+            admission.excluded, admission.starts = own
+            if k + np.diff(admission.starts).max(initial=0) > admitted:
+                k, known = min(k, admitted - most_excepted(snapshot, admission)), None
         if k * len(queries) > limits.RESULT_CELLS:
             raise ValueError(f"one call returns at most {limits.RESULT_CELLS:,} results; split it")
         if k == 0 or not len(queries):
@@ -139,35 +157,32 @@ class Searcher:
             distances = np.empty(found.shape, np.float32)
         else:
             planner = Planner(snapshot, self.calibration, k, recall, probes, admission, admitted)
-            plan = planner.first()
-            ladder = planner.ladder(plan) if plan and self.scanner.needs_nothing_given else None
-            if not probes and exclude is None:
-                self._prepare(key, allow, k, plan, ladder, admission)
+            plan, unaided = planner.first(), self.scanner.needs_nothing_given
+            ladder = planner.ladder(plan) if plan and unaided else None
+            if known is not None and key not in known and (plan is None or unaided):
+                known[key] = self._prepare(k, plan, ladder, admission)
             found, distances = self._widening(
-                queries, planner, plan, ladder, admission, threads, tally, numbered
+                queries, planner, plan, ladder, threads, tally, numbered
             )
         ids = found if numbered else self._named(found)
         return self.result(ids[0], distances[0]) if bare else self.result(ids, distances)
 
+    def _known(self, allow: Any) -> Known | None:
+        """The searches prepared for these rows, or None if they are not likely to come again."""
+        if not isinstance(allow, Filter | None):
+            return None
+        known = self.prepared if allow is None else self.filtered.setdefault(allow, {})
+        if len(known) >= REMEMBERED:
+            known.clear()
+        return known
+
     def _prepare(
-        self,
-        key: tuple[Any, Any],
-        allow: Any,
-        k: int,
-        plan: Plan | None,
-        ladder: np.ndarray | None,
-        admission: Admission,
-    ) -> None:
-        if (plan is None or self.scanner.needs_nothing_given) and isinstance(allow, Filter | None):
-            known = self.prepared if allow is None else self.filtered.setdefault(allow, {})
-            if len(known) >= REMEMBERED:
-                known.clear()
-            segments, numbered = self.scanner.admitting(admission), self.snapshot.id_type == "str"
-            job = self.scanner.job(
-                k, plan, numbered, ladder, segments=segments, share=admission.share
-            )
-            self._run, self._idle = compiled(), self.scanner.pool.idle
-            known[key] = Prepared(address(job), k, (job, segments, admission))
+        self, k: int, plan: Plan | None, ladder: np.ndarray | None, admission: Admission
+    ) -> Prepared:
+        segments, numbered = self.scanner.admitting(admission), self.snapshot.id_type == "str"
+        job = self.scanner.job(k, plan, numbered, ladder, segments=segments, share=admission.share)
+        self._run, self._idle = compiled(), self.scanner.pool.idle
+        return Prepared(address(job), k, (job, segments, admission.bitmaps, admission.masks))
 
     def _sharing_order(
         self, queries: np.ndarray, plan: Plan | None, recall: float, threads: int
@@ -176,10 +191,8 @@ class Searcher:
         model = self.snapshot.model
         if len(queries) < FEWEST_TO_ORDER or not (model and plan and self.calibration):
             return None
-        rung, entry = (
-            self.calibration.effort(plan.depth, min(recall, 0.99)),
-            model.codebook.parts / 2 + 4,
-        )
+        rung = effort(self.calibration, plan.depth, min(recall, 0.99))
+        entry = model.codebook.parts / 2 + 4
         each, codes = 0 if rung is None else rung[SCANNED] * entry, model.router.sizes.sum() * entry
         if each < LONG_SCAN or codes < CACHE or len(queries) * each < 2 * codes:
             return None
@@ -192,12 +205,12 @@ class Searcher:
         planner: Planner,
         plan: Plan | None,
         ladder: np.ndarray | None,
-        admission: Admission,
         threads: int,
         tally: Tally | None,
         numbered: bool,
     ) -> tuple[np.ndarray, np.ndarray]:
-        k, numbered = planner.k, numbered or self.snapshot.id_type == "str"
+        k, admission = planner.k, planner.admission
+        numbered = numbered or self.snapshot.id_type == "str"
         scan = partial(self.scanner.search, numbered=numbered, threads=threads, tally=tally)
         if (order := self._sharing_order(queries, plan, planner.recall, threads)) is None:
             found, distances = scan(queries, k, plan, admission, ladder=ladder)

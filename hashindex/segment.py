@@ -70,5 +70,5 @@ class Segment:
         fields = self.rows.fields() | {"ids": self.ids.values, "first_id": self.ids.first}
         if self.buckets:
             fields |= self.buckets.state()[1] | {"lists": len(self.buckets.spans)}
-            fields["copies"] = self.buckets.spans[:, 1].sum() / max(self.rows.count, 1)
+            fields["copies"] = self.buckets.count / max(self.rows.count, 1)
         return records.fill(records.SEGMENT, admitted=self.live and self.live.values, **fields)

@@ -37,8 +37,7 @@ MOST_SLOWING, LIKELY_WIDENING = 1.85, 1.4
 
 
 def relearned(snapshot: Snapshot, scanner: str, options: Options, quick: bool = False) -> Snapshot:
-    fitting = Budget.of(options.memory).rows_in_memory(snapshot.settings.dim)
-    if snapshot.size > max(fitting, pipeline.FEWEST_TO_LEARN):
+    if snapshot.size > max(_room(snapshot, options), pipeline.FEWEST_TO_LEARN):
         return _relearned_in_bounds(snapshot, scanner, options)
     homes = _homes(snapshot) if quick and snapshot.model else None
     segments, (storage, centre) = snapshot.segments, _restoring(snapshot)
@@ -107,24 +106,39 @@ def tidied(snapshot: Snapshot, scanner: str, options: Options) -> Snapshot:
         due = snapshot.size >= pipeline.FEWEST_TO_LEARN
     if due:
         return relearned(snapshot, scanner, options, quick=not loaded)
-    later, ailing = _compacted(snapshot, snapshot.segments[fixed:], options), False
-    if later != snapshot.segments[fixed:]:
-        before, snapshot = snapshot, snapshot.but(segments=snapshot.segments[:fixed] + later)
-        sorted_ = sum(segment.rows.count for segment in before.segments if not segment.buckets)
-        if sorted_ and later and later[-1].buckets:
-            ailing = _newest_are_missed(snapshot, scanner, sorted_)
-            # New rows that cost many queries a result count as many changes.
-            lost = promise.lost_in_sorting(before, snapshot, scanner, sorted_) / MOST_LOST
-            extra = round(lost * CHECK_AFTER * snapshot.size)
-            snapshot = snapshot.but(changed=snapshot.changed + extra)
-    if ailing and not _can_extend(snapshot, options):
-        if snapshot.size <= Budget.of(options.memory).rows_in_memory(snapshot.settings.dim):
-            return relearned(snapshot, scanner, options, quick=True)
-        ailing = False  # learning them all again is too dear to do for so few
-    if ailing or (learned and snapshot.changed - snapshot.checked > CHECK_AFTER * snapshot.size):
+    snapshot, sorted_ = _sorted_in(snapshot, scanner, options)
+    ailing = sorted_ and _newest_are_missed(snapshot, scanner, sorted_)
+    due = learned and snapshot.changed - snapshot.checked > CHECK_AFTER * snapshot.size
+    if not (ailing or due):
+        return snapshot
+    extendable = _can_extend(snapshot, options)
+    # Learning more rows than memory holds is too dear to do for the newest few.
+    if ailing and not extendable and snapshot.size <= _room(snapshot, options):
+        return relearned(snapshot, scanner, options, quick=True)
+    if due or extendable:
         with options.limits(snapshot.size):
-            return _checked(snapshot, scanner, options)
+            return _checked(snapshot, scanner, options, extendable)
     return snapshot
+
+
+def _room(snapshot: Snapshot, options: Options) -> int:
+    return Budget.of(options.memory).rows_in_memory(snapshot.settings.dim)
+
+
+def _sorted_in(before: Snapshot, scanner: str, options: Options) -> tuple[Snapshot, int]:
+    """With its later segments compacted; and how many rows that has put into buckets."""
+    fixed = before.fixed
+    later = _compacted(before, before.segments[fixed:], options)
+    if later == before.segments[fixed:]:
+        return before, 0
+    snapshot = before.but(segments=before.segments[:fixed] + later)
+    sorted_ = sum(segment.rows.count for segment in before.segments if not segment.buckets)
+    if not (sorted_ and later and later[-1].buckets):
+        return snapshot, 0
+    # New rows that cost many queries a result count as many changes.
+    lost = promise.lost_in_sorting(before, snapshot, scanner, sorted_) / MOST_LOST
+    extra = round(lost * CHECK_AFTER * snapshot.size)
+    return snapshot.but(changed=snapshot.changed + extra), sorted_
 
 
 def _newest_are_missed(snapshot: Snapshot, scanner: str, sorted_: int) -> bool:
@@ -139,7 +153,7 @@ def _newest_are_missed(snapshot: Snapshot, scanner: str, sorted_: int) -> bool:
     return promise.recall_of_newest(snapshot, scanner, among) < LEAST_NEWEST_RECALL
 
 
-def _checked(snapshot: Snapshot, scanner: str, options: Options) -> Snapshot:
+def _checked(snapshot: Snapshot, scanner: str, options: Options, extendable: bool) -> Snapshot:
     """Extend for rows of a new kind, or else sit a short exam; then calibrate or learn again if
     recall or cost calls for that.
     """
@@ -147,7 +161,7 @@ def _checked(snapshot: Snapshot, scanner: str, options: Options) -> Snapshot:
     fresh = snapshot.fresh_cost * (snapshot.size / max(snapshot.fresh_rows, 1)) ** 0.5
     limit = MOST_SLOWING * fresh if snapshot.model else np.inf
     paper = promise.short_paper(snapshot, options)
-    if _can_extend(snapshot, options):
+    if extendable:
         snapshot = _extended(snapshot, scanner, paper, options)
         held_up, cost = True, promise.search_cost(snapshot, scanner)
     else:
@@ -163,9 +177,8 @@ def _checked(snapshot: Snapshot, scanner: str, options: Options) -> Snapshot:
 
 def _can_extend(snapshot: Snapshot, options: Options) -> bool:
     """A trained router has no weights for new buckets."""
-    room = Budget.of(options.memory).rows_in_memory(snapshot.settings.dim)
     plain = bool(snapshot.model and snapshot.model.router.plain)
-    fits = snapshot.size - snapshot.fresh_rows <= room
+    fits = snapshot.size - snapshot.fresh_rows <= _room(snapshot, options)
     return plain and fits and extend.novelty(snapshot) > LEAST_NOVELTY
 
 

@@ -109,7 +109,7 @@ def test_recall_holds_for_queries_far_from_every_admitted_row(saved, rows, queri
 def test_a_far_query_scans_enough_buckets_that_hold_admitted_rows(index, rows):
     snapshot, allowed = index._snapshot, np.flatnonzero(rows[:, 0] < np.median(rows[:, 0]))
     scanner, asked = index._searcher.scanner, rows[rows[:, 0].argsort()[-20:]]
-    admission, admitted = admit(snapshot, len(asked), allowed, None, masked=True)
+    admission, admitted = admit(snapshot, allowed, None, masked=True)
     planner = Planner(snapshot, index._searcher.calibration, 10, 0.9, 0, admission, admitted)
     ladder = planner.ladder(planner.first())
     assert ((ladder["fewest"] > 0) == (ladder["depth"] > FAR * 20)).all() and ladder["fewest"].any()
@@ -137,7 +137,7 @@ def test_what_a_filter_remembers_is_right_and_changes_no_result(index, rows, que
     assert_same(first, index.search(queries, allow=allowed))
     for query, ids in zip(queries[::20], first.ids[::20], strict=True):
         assert index.search(query, allow=chosen).ids.tolist() == ids.tolist()
-    remembered = admit(snapshot, 1, chosen, None, masked=True)[0].masks
+    remembered = admit(snapshot, chosen, None, masked=True)[0].masks
     for segment, masks in zip(snapshot.segments[:2], remembered, strict=False):
         members = segment.buckets.members.reshape(-1, 16)
         admitted = (members >= 0) & np.isin(segment.ids.take(members.clip(0)), allowed)
@@ -149,7 +149,7 @@ def test_a_prepared_filter_is_freed_with_what_it_remembers(index, queries):
     chosen = index.filter(range(0, 12_000, 2))
     index.search(queries[0], allow=chosen)
     index.search(queries[0], exclude=chosen)
-    masks = [admit(index._snapshot, 1, f, None, True)[0].masks[0] for f in (chosen, chosen.others)]
+    masks = [admit(index._snapshot, f, None, True)[0].masks[0] for f in (chosen, chosen.others)]
     assert all(each.any() for each in masks)
     gone = [weakref.ref(each) for each in masks]
     del chosen, masks

@@ -74,7 +74,7 @@ class NativeScanner:
             bytearray().join(segment.record.data for segment in segments), records.SEGMENT
         )
         self._records["first"] = self.firsts[:-1]
-        self._model = model and model.record()
+        self._model = model and model.record
         lists = [s.buckets for s in segments if s.buckets]
         self._has_plain_lists = any(some.keys is not None for some in lists)
         coded = [len(some.members) for some in lists if some.blocks is not None]
