@@ -87,11 +87,11 @@ def growth(names: tuple[str, ...], orders: tuple[str, ...]) -> None:
         for order in orders:
             rows, arrived = in_order(data, order)
             first = len(rows) // 10
-            index, spent, recalls = Index.build(rows[:first], data.metric, threads=1), 0.0, []
+            index, recalls = Index.build(rows[:first], data.metric, threads=1), []
             starts, stale = range(first, len(rows), BATCH), []
             for step, start in enumerate(starts):
                 before = copy.copy(index)
-                spent += seconds(partial(index.add, rows[start : start + BATCH]), rounds=1)[0]
+                index.add(rows[start : start + BATCH])
                 if relearned := index._snapshot.model is not before._snapshot.model:
                     stale.append(before)
                 if step % (len(starts) // 20) == 0 or relearned or start == starts[-1]:
@@ -102,18 +102,16 @@ def growth(names: tuple[str, ...], orders: tuple[str, ...]) -> None:
                 recalls.append(grown.evaluate(arrived(len(grown))).recall)
                 ours, best = times_at_95([grown, fresh], arrived(len(grown)))
                 speeds.append(f"{best / ours:.2f}")
-            rate = (len(rows) - first) / spent
-            lines.append([name, order, f"{min(recalls):.3f}", " ".join(speeds), f"{rate:,.0f}"])
+            lines.append([name, order, f"{min(recalls):.3f}", " ".join(speeds)])
             click.echo(lines[-1], err=True)
-    heads = "set", "order", "least recall for 0.95", "speed / fresh", "adds a second"
-    click.echo(table(list(heads), lines))
+    click.echo(table(["set", "order", "least recall for 0.95", "speed / fresh"], lines))
 
 
 @main.command()
 @sets_option
 @orders_option
-def hnswlib(names: tuple[str, ...], orders: tuple[str, ...]) -> None:
-    """The same growth in hnswlib, with its default settings."""
+def adds(names: tuple[str, ...], orders: tuple[str, ...]) -> None:
+    """The same growth, timed. We and hnswlib, with its defaults, take each batch in turn."""
     import hnswlib
 
     lines = []
@@ -123,10 +121,15 @@ def hnswlib(names: tuple[str, ...], orders: tuple[str, ...]) -> None:
             rows, _ = in_order(data, order)
             graph, first = hnswlib.Index(data.metric, rows.shape[1]), len(rows) // 10
             graph.init_index(len(rows))
-            graph.add_items(rows[:first], num_threads=1)
-            spent = seconds(partial(graph.add_items, rows[first:], num_threads=1), rounds=1)[0]
-            lines.append([name, order, f"{(len(rows) - first) / spent:,.0f}"])
-    click.echo(table(["set", "order", "hnswlib's adds a second"], lines))
+            graph.set_num_threads(1)
+            graph.add_items(rows[:first])
+            adders = Index.build(rows[:first], data.metric, threads=1).add, graph.add_items
+            batches = (rows[start : start + BATCH] for start in range(first, len(rows), BATCH))
+            spent = [seconds(*(partial(add, b) for add in adders), rounds=1) for b in batches]
+            ours, theirs = (len(rows) - first) / np.sum(spent, axis=0)
+            lines.append([name, order, f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.1f}"])
+            click.echo(lines[-1], err=True)
+    click.echo(table(["set", "order", "adds a second", "hnswlib", "ratio"], lines))
 
 
 @main.command()

@@ -10,6 +10,8 @@ from hashindex.storage.part import Part, require, require_array
 
 COLUMNS = range(11)
 K, PROMISED, MEASURED, THRESHOLD, GROUPS, MARGIN, PROBES, CAUTION, REACH, SCANNED, COST = COLUMNS
+BREADTH = len(COLUMNS)  # one more, that only a rung made to measure has
+GROWTH = 0.9  # of the entries scanned, as a power of k. No set measured has needed more
 ROUTING = [THRESHOLD, GROUPS, PROBES, CAUTION, REACH, SCANNED, COST]
 
 
@@ -58,7 +60,7 @@ class Calibration(Part):
         return between
 
     def _at(self, k: float, recall: float) -> np.ndarray | None:
-        rungs = self.rungs[self.rungs[:, K] == k]
+        rungs = np.pad(self.rungs[self.rungs[:, K] == k], ((0, 0), (0, 1)))
         step = int(np.searchsorted(np.maximum.accumulate(rungs[:, PROMISED]), recall))
         if step == len(rungs):
             return None
@@ -85,11 +87,14 @@ class Calibration(Part):
 
 
 def _stretched(rung: np.ndarray, k: int) -> np.ndarray:
-    """For a larger k than was measured: effort grows faster than k, which no set has needed."""
+    """For a larger k than was measured. A router's costs rise unforeseeably beyond the nearest
+    buckets, so a higher threshold alone may bring too few more rows.
+    """
     factor = k / rung[K]
     rung[[K, GROUPS]] = k, ALL
     rung[[THRESHOLD, MARGIN]] += 1.5 * math.log(factor), 0.5
-    rung[[PROBES, SCANNED, COST]] *= factor**1.2, factor**0.9, factor**0.9
+    rung[[PROBES, SCANNED, COST]] *= factor**1.2, factor**GROWTH, factor**GROWTH
+    rung[BREADTH] = rung[SCANNED]
     return rung
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hashindex.admission import lie_together
-from hashindex.calibration import COLUMNS, COST, PROBES, SCANNED, Calibration, plan_of
+from hashindex.calibration import BREADTH, COST, PROBES, SCANNED, Calibration, plan_of
 from hashindex.hashing import MOST_PROBES
 from hashindex.scan.native import Admission
 from hashindex.scan.records import PLAN, Plan
@@ -26,7 +26,7 @@ effort = functools.lru_cache(maxsize=256)(Calibration.effort)
 @functools.lru_cache(maxsize=64)
 def _ladder(calibration: Calibration, k: int, recall: float, bits: int) -> tuple[np.ndarray, ...]:
     """Plans from depth k on, for up to 2**bits rows; what each scans; and what each costs."""
-    plans, rungs, depth = [], [np.zeros(len(COLUMNS))], k
+    plans, rungs, depth = [], [np.zeros(BREADTH + 1)], k
     while depth < 2**bits and rungs[-1][COST] < DEEP_DISCOUNT * 2**bits:
         # A search counts only the refused rows that it finds, and finds fewest at the far end.
         covered = k + round((depth - k) / max(recall, 0.5) ** 2)
@@ -41,7 +41,7 @@ def _ladder(calibration: Calibration, k: int, recall: float, bits: int) -> tuple
 
 def _plan(rung: np.ndarray, depth: int) -> Plan:
     plan = plan_of(rung)
-    return plan._replace(depth=max(plan.depth, depth))
+    return plan._replace(depth=max(plan.depth, depth), breadth=rung[BREADTH])
 
 
 @dataclass

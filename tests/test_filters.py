@@ -38,6 +38,31 @@ def test_each_query_may_exclude_what_it_has_seen(index, rows, queries):
     assert (true <= np.sort(table, axis=1)[:, 9:10]).mean() > 0.935
 
 
+@pytest.mark.parametrize("form", [np.array, list, iter, lambda ids: [ids]])
+def test_a_query_that_excludes_a_list_gets_the_same_alone_as_in_a_batch(index, queries, form):
+    index.remove(range(0, 12_000, 7))
+    seen = [
+        [*ids[: 3 * i], -5, *ids[:2]] for i, ids in enumerate(index.search(queries[:9], 30).ids)
+    ]
+    for allow in (None, index.filter(range(0, 12_000, 2)), index.filter(range(40))):
+        together = index.search(queries[:9], allow=allow, exclude=seen)
+        for query, own, expected in zip(queries, seen, together.ids, strict=False):
+            alone = index.search(query, allow=allow, exclude=form(own)).ids
+            assert alone.tolist() == expected.tolist() and not np.isin(alone, own).any()
+
+
+def test_a_list_that_leaves_too_few_rows_narrows_only_its_own_search():
+    index, query = Index.build(np.eye(4), ids=list("abcd")), np.arange(4, dtype="f4")
+    for exclude, expected in (
+        ("d", "cba"),
+        ("dc?", "ba"),
+        ("aaa", "dcb"),
+        ("abcd", ""),
+        ("", "dcb"),
+    ):
+        assert index.search(query, 3, exclude=list(exclude)).ids.tolist() == list(expected)
+
+
 def test_the_narrowest_query_sets_the_width():
     index = Index.build(np.eye(5), ids=list("abcde"))
     found = index.search(np.eye(5)[:2], allow=list("abc"), exclude=[["a", "a", "e", "?"], []])

@@ -24,6 +24,18 @@ def test_recall_is_delivered(saved, rows, queries, metric, scanner):
     assert cost.recall < 0.94 and cost.rows_scanned < len(rows) / 8
 
 
+def test_recall_holds_deeper_than_the_calibration_went():
+    rows, queries = clustered(40_000), clustered(60, seed=1)
+    index, order = Index.build(rows), distances(rows, queries).argsort(axis=1)
+    assert recall(index.search(queries, 4000), rows, queries) >= 0.94
+    assert index.evaluate(queries, 4000, recall=0.8).rows_scanned < len(rows) / 2
+    found = [
+        np.isin(index.search(query, exclude=ranked[:2500], recall=0.9).ids, ranked[2500:2510])
+        for query, ranked in zip(queries, order, strict=True)
+    ]
+    assert np.mean(found) >= 0.885
+
+
 @pytest.mark.parametrize("metric", METRICS)
 def test_full_recall_is_exact(saved, rows, queries, metric):
     index = Index.open(saved(metric))

@@ -146,7 +146,7 @@ def recall_of_newest(snapshot: Snapshot, scanner: str, among: int) -> float:
         threshold=plan.threshold + 2,
         groups=ALL,
         margin=plan.margin + 2,
-        fewest=WIDER * rung[SCANNED],
+        breadth=WIDER * rung[SCANNED],
     )
     found, best = (searching.search(queries, 10, each, hiding(own))[1] for each in (plan, wide))
     doubted = np.isnan(found[:, :1])  # a real search would ask these again

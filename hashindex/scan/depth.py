@@ -11,13 +11,14 @@ from hashindex.metrics import IP
 from hashindex.scan.compiling import inner
 from hashindex.scan.masks import admitted_in
 from hashindex.scan.records import JOB_BYTES, SEGMENT_BYTES, as_job, as_segment
-from hashindex.scan.route import choose, likeliest
+from hashindex.scan.route import choose, likeliest, spares_breadth
 from hashindex.scan.select import key_score
 from hashindex.scan.simd import f32, i32, i64
 
 NEARLY_ALL = 0.9  # of the rows admitted: beyond this, a guess from the buckets does not pay
 LEAST_SHARE = 1 / 32  # of the filter's overall share: the least that a guess assumes
 SPARE_GROUPS = 1.25  # a deeper plan's groups are opened only if they are this many times more
+WALL = 0.975  # of the refused rows before the last result, that are before the first too
 LEAP = 4  # at most: after too shallow a pass, the results seem deeper than they are
 
 
@@ -74,13 +75,20 @@ def depth_needed(job: Any, work: Any) -> float:
     if work.found < job.k:
         return LEAP * job.depth
     first, middle = key_score(i64(work.top)[0]), key_score(i64(work.top)[(job.k - 1) // 2])
-    nearest, before_last, before_others = first, 0.0, 0.0
+    nearest, before_first, before_middle, before_last = first, 0.0, 0.0, 0.0
     for i in range(work.rival_count):
         value, weight = f32(work.rivals)[i], f32(work.weights)[i]
         nearest = min(nearest, value) if weight else nearest
+        before_first += weight * (value < first)
+        before_middle += weight * (value < middle)
         before_last += weight * (value < work.bound)
-        before_others += weight * (value < first) + 2 * weight * (value < middle)
     if nearest > job.reach * (work.length if job.metric == IP else 1.0):
         return LEAP * job.depth
-    needed = job.k + math.floor(max(before_last, (before_last + before_others) / 2))
+    crowded = (before_first + 2 * before_middle + before_last) / 2
+    needed = job.k + math.floor(max(before_last, crowded))
+    # Where the refused rows end at one distance, the results lie just past it on every side.
+    walled = before_first > WALL * before_last
+    if needed <= job.depth and walled and job.breadth and spares_breadth(job, work):
+        work.walled = True
+        return job.depth + 1
     return min(needed, LEAP * job.depth)

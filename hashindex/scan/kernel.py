@@ -107,7 +107,7 @@ def swap_scores(work: Any) -> None:
 @inner
 def settle(ladder: int, work: Any, query: int) -> bool:
     """Search ever deeper until the results lie within the depth. False if no job is deep enough."""
-    model, probes = as_model(as_job(ladder).model), 0
+    model, probes, work.walled = as_model(as_job(ladder).model), 0, False
     if as_job(ladder).model:
         ladder, probes = first_route(ladder, work, model)
     work.runs, work.aside_count, work.stride, work.visit = 0, 0, 1, work.visit + 1

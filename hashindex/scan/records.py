@@ -26,8 +26,10 @@ class Plan(NamedTuple):
     """A query with no row this near is too unlike the calibration's to trust the plan. Under
     inner product it is for a query of unit length."""
     depth: int = 1
+    breadth: float = 0.0
+    """Entries that the probed buckets must hold, whatever the threshold."""
     fewest: float = 0.0
-    """Entries to scan, whatever the threshold, in buckets that hold an admitted row."""
+    """The same, counting only buckets that hold an admitted row."""
 
 
 def _struct(integers: str, reals: str = "") -> np.dtype:
@@ -54,7 +56,7 @@ MODEL = _struct(
 JOB = _struct(
     "mode metric dim k depth segments segment_count model numbered probes groups"
     " given given_count excluded excluded_starts hide deeper",
-    "threshold margin caution reach fewest share",
+    "threshold margin caution reach breadth fewest share",
 )
 PLAN = np.dtype([(name, JOB[name]) for name in Plan._fields])
 # One thread's buffers, then the state of the query in hand.
@@ -67,7 +69,7 @@ BUFFERS = (
 WORK = _struct(
     BUFFERS
     + " block_capacity found settled kept dropped in_sequence rival_count excluded excluded_count"
-    " listed_to squared visit runs stride aside_count scanned reranked",
+    " listed_to squared visit runs stride aside_count walled scanned reranked",
     "bound length projected_step table_step estimate_bound",
 )
 as_segment, as_model, as_job, as_work = map(record, (SEGMENT, MODEL, JOB, WORK))

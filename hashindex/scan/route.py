@@ -121,6 +121,14 @@ def route(job: Any, work: Any, model: Any) -> int:
 
 
 @inner
+def spares_breadth(job: Any, work: Any) -> bool:
+    """A query that is far from the admitted rows finds them on one side, so it need not look all
+    round, unless it turns out to be walled in (see `depth`).
+    """
+    return job.fewest > 0 and job.deeper > 0 and not work.walled
+
+
+@inner
 def choose(job: Any, work: Any, model: Any, blocks: int, count: int) -> int:
     """The rest of a `route`, after `likeliest`."""
     picks, costs = i32(work.picks), f32(work.costs)
@@ -135,16 +143,20 @@ def choose(job: Any, work: Any, model: Any, blocks: int, count: int) -> int:
     else:
         limit, chosen = max(best, job.threshold + shift), 0
         enough = max(2.0 * job.depth, job.fewest)
+        breadth = 0.0 if spares_breadth(job, work) else job.breadth
         for attempt in range(16):  # widen until the buckets hold enough rows to choose from
             count = shortlist(work, model, work.hopes, blocks, limit, count)
             chosen = pick(work.costs, (count + 15) >> 4, limit, work.picks)
-            rows = 0.0
+            rows = useful = 0.0
             for i in range(chosen):
+                size = f32(model.sizes)[buckets[picks[i]]]
+                rows += size
                 if job.fewest == 0 or holds_admitted(job, buckets[picks[i]]):
-                    rows += f32(model.sizes)[buckets[picks[i]]]
-            if rows >= enough:
+                    useful += size
+            short = max(breadth / rows, enough / useful)
+            if short <= 1:
                 break
-            limit += min(max(math.log(enough / rows), 0.25), 1.0) * 1.6**attempt
+            limit += min(max(math.log(short), 0.25), 1.0) * 1.6**attempt
     for i in range(chosen):
         probed[i] = buckets[picks[i]]
     if job.probes or job.mode != SEARCH:
