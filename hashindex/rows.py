@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -19,6 +20,8 @@ KINDS = {
 }
 FEWEST_TO_SKETCH = 64
 FEWEST_FOR_INT8 = 256  # fewer rows give no trustworthy centre to round about
+MOST_SPARE = 1 << 26  # values. They take no memory until they are written
+_rooms: "WeakKeyDictionary[Rows, list[dict[str, np.ndarray]]]" = WeakKeyDictionary()
 
 
 def chunks(count: int, width: int) -> Iterator[slice]:
@@ -83,8 +86,10 @@ class Rows(Part):
         metric: str,
         storage: str = "float32",
         centre: np.ndarray | None = None,
+        growing: bool = False,
     ) -> Self:
-        """A copy of the pieces, end to end, made a little at a time.
+        """The pieces, end to end, copied a little at a time. `growing` rows get room after them,
+        so that joining more to them need not copy them again.
 
         Sketches about the same `centre` are copied as they are, so int8 rows lose nothing more.
         """
@@ -94,20 +99,41 @@ class Rows(Part):
         if storage == "float16" and dtype == np.float32:
             dtype = np.dtype(np.float16)
         lossy = storage == "int8" and dtype.itemsize > 1 and rows.count >= FEWEST_FOR_INT8
+        sketched, shapes = not few and dtype.itemsize > 1, {}
         if not lossy:
-            rows.vectors = allocate((rows.count, rows.dim), dtype)
+            shapes["vectors"] = (rows.dim,), dtype
         elif metric == "cosine":
-            rows.lengths = allocate((rows.count,), np.float32)
-        if not few and dtype.itemsize > 1:
+            shapes["lengths"] = (), np.dtype(np.float32)
+        if sketched:
             rows.centre = own_copy(_centre_for(pieces, metric) if centre is None else centre)
-            rows.sketch = allocate((rows.count, tables.row_bytes(rows.dim)), np.int8)
-        at = 0
+            shapes["sketch"] = (tables.row_bytes(rows.dim),), np.dtype(np.int8)
+        room = rows._room_after(pieces[0], shapes)
+        at, pieces = (pieces[0][0].count, pieces[1:]) if room else (0, pieces)
+        capacity = rows.count + growing * min(2 * rows.count, MOST_SPARE // rows.dim)
+        room = room or {name: allocate((capacity, *x), kind) for name, (x, kind) in shapes.items()}
+        vars(rows).update({name: array[: rows.count] for name, array in room.items()})
         for source, chosen in pieces:
             for run in chunks(_count((source, chosen)), rows.dim):
                 some = run if chosen is None else chosen[run]
                 rows._fill(slice(at + run.start, at + run.stop), source, some, metric)
             at += _count((source, chosen))
+        if growing:
+            _rooms[rows] = [room]
         return rows
+
+    def _room_after(self, piece: "Piece", shapes: dict[str, Any]) -> dict[str, np.ndarray] | None:
+        """The arrays that begin with this piece, if these rows can go on in them. Only one
+        successor gets them, so nothing that another state of the index reads is ever written.
+        """
+        first, chosen = piece
+        if chosen is not None or not np.array_equal(first.centre, self.centre):
+            return None
+        try:
+            room = _rooms[first].pop()
+        except (KeyError, IndexError):
+            return None
+        alike = shapes == {name: (array.shape[1:], array.dtype) for name, array in room.items()}
+        return room if alike and self.count <= min(map(len, room.values())) else None
 
     def _fill(self, run: slice, source: "Rows", some: slice | np.ndarray, metric: str) -> None:
         vectors, rounded = None, False

@@ -77,7 +77,8 @@ def extended(snapshot: Snapshot, asking: np.ndarray | None, threads: int) -> Sna
         points, taught, homes, max(1, round(wanted)), PASSES, served=served
     )
     centres = np.concatenate([model.centres, added])
-    model = distance_model(space, model.codebook, centres, group_buckets(centres, rng), strays)
+    groups = np.append(model.group_of, len(model.groups.spans) + group_buckets(added, rng))
+    model = distance_model(space, model.codebook, centres, groups, strays)
     segment = dataclasses.replace(segment, buckets=merge.placed(model, points, rest, threads))
 
     # What earlier extensions made is joined with this, so that segments do not pile up.

@@ -63,14 +63,19 @@ def merged(
     storage: str,
     centre: np.ndarray | None,
     threads: int,
+    growing: bool = True,
 ) -> Segment:
     """The live rows of `listed` segments as one, in the buckets that they were in."""
-    segment = joined(snapshot, segments, storage, centre)
+    segment = joined(snapshot, segments, storage, centre, growing)
     return dataclasses.replace(segment, buckets=_joined_buckets(snapshot.model, segments, threads))
 
 
 def joined(
-    snapshot: Snapshot, segments: Sequence[Segment], storage: str, centre: np.ndarray | None
+    snapshot: Snapshot,
+    segments: Sequence[Segment],
+    storage: str,
+    centre: np.ndarray | None,
+    growing: bool = False,
 ) -> Segment:
     """Their live rows as one segment, in no buckets."""
     if any(segment.codes for segment in segments):
@@ -85,7 +90,7 @@ def joined(
     labelled, coded = any(s.labels for s in segments), segments[0].codes
     pieces = [(s.rows, rows) for s, rows in live]
     return Segment(
-        Rows.joined(pieces, snapshot.settings.metric, storage, centre),
+        Rows.joined(pieces, snapshot.settings.metric, storage, centre, growing),
         Ids.joined([s.ids if rows is None else Ids.of(s.ids.take(rows)) for s, rows in live]),
         column([s.labels_or_none() for s, _ in live]) if labelled else None,
         column([s.codes.values for s, _ in live if s.codes]) if coded else None,

@@ -40,6 +40,6 @@ class Sharder:
             segments = [self.shop.load(f"placed-{piece.name}").segments[0] for piece in pieces]
             with spilling(self.shop.folder), Options(self.threads).limits(pieces[0].size):
                 storing = trained.settings.storage, self.centre
-                shard = merge.merged(trained, segments, *storing, self.threads)
+                shard = merge.merged(trained, segments, *storing, self.threads, growing=False)
             self.shop.keep(name, trained.but(segments=(shard,)), [MODEL])
         return name

@@ -18,6 +18,7 @@ from hashindex.scan.candidates import (
 from hashindex.scan.compiling import inner, jit
 from hashindex.scan.depth import climbed, depth_needed, first_route
 from hashindex.scan.distances import take_query
+from hashindex.scan.packed import pack_rows
 from hashindex.scan.records import (
     BIG,
     EXACT,
@@ -30,12 +31,13 @@ from hashindex.scan.records import (
     as_segment,
     as_work,
 )
-from hashindex.scan.rerank import note_rivals, rerank, trim
+from hashindex.scan.rerank import has_bounds, note_rivals, rerank, trim
 from hashindex.scan.route import project, report, route, take_projection
 from hashindex.scan.select import key_score
 from hashindex.scan.simd import append_lanes, array_data, f32, i32, i64, u8
 
 CHUNK_BYTES = 400_000  # exact search takes all its queries past this much data at a time
+PACK_SKETCHES, PACK_BYTES = 16, 5  # the fewest queries that repay packing each kind of row
 
 
 @inner
@@ -155,7 +157,9 @@ def exact_round(
     job: Any, work: Any, queries: int, count: int, keys: int, segment: Any, rows: int
 ) -> int:
     """Take every query past the rows in work.rows. Each keeps its best keys so far in `keys`."""
-    work.squared = False
+    fewest = PACK_SKETCHES if segment.sketch else PACK_BYTES
+    worth_packing = count >= fewest and rows >= 32 and has_bounds(segment)
+    work.are_packed = worth_packing and pack_rows(work, segment, job.dim, rows)
     for query in range(count):
         if not take_query(job, work, queries + 4 * job.dim * query):
             return -1 - query
@@ -185,13 +189,13 @@ def exact(job: Any, work: Any, queries: int, count: int, keys: int) -> int:
     for number in range(job.segment_count):
         segment = as_segment(job.segments + number * SEGMENT_BYTES)
         size = segment.sketch_bytes if segment.sketch else segment.row_bytes
-        work.listed_to = 0
+        work.listed_to, enough = 0, (max(CHUNK_BYTES // size, 4 * job.k) + 63) & ~63
         while work.listed_to < segment.rows and not bad:
-            rows = list_admitted(work, segment, work.listed_to, max(CHUNK_BYTES // size, 4 * job.k))
+            rows = list_admitted(work, segment, work.listed_to, enough)
             work.scanned += rows * count
             if rows:
                 bad = exact_round(job, work, queries, count, keys, segment, rows)
-    work.in_sequence = work.squared = False
+    work.in_sequence = work.are_packed = False
     return bad
 
 

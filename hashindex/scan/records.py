@@ -10,6 +10,7 @@ BIG = 3e38  # the score of padding, above every real one
 FLOAT32, FLOAT16, UINT8, INT8, SKETCH = range(5)  # how a segment holds its vectors
 SEARCH, EXACT, ROUTE, ROUTE_PROJECTED = range(4)  # what a job does
 ALL = 2**31  # groups
+PACKED_BYTES = 4 << 20
 WORST = 2**63 - 1  # the key of an empty place in a result
 
 
@@ -64,12 +65,12 @@ BUFFERS = (
     "query shifted decoded shorts projected projected_shorts tables"
     " float_tables counting dots scales biases minima picks costs buckets probed block_list ends"
     " bases slacks estimates hopes rows refused lower top sorted seen seen_rows rivals weights"
-    " visits aside aside_strides spare_estimates spare_hopes spare_list"
+    " visits aside aside_strides spare_estimates spare_hopes spare_list packed"
 )
 WORK = _struct(
     BUFFERS
     + " block_capacity found settled kept dropped in_sequence rival_count excluded excluded_count"
-    " listed_to squared visit runs stride aside_count walled scanned reranked",
+    " listed_to are_packed visit runs stride aside_count walled scanned reranked",
     "bound length projected_step table_step estimate_bound",
 )
 as_segment, as_model, as_job, as_work = map(record, (SEGMENT, MODEL, JOB, WORK))

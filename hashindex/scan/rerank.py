@@ -13,7 +13,8 @@ from hashindex.metrics import COSINE, IP
 from hashindex.scan.compiling import inner
 from hashindex.scan.distances import distance, dot, length
 from hashindex.scan.masks import refused_weight
-from hashindex.scan.records import BIG, EXACT, FLOAT32, INT8, UINT8
+from hashindex.scan.packed import packed_products
+from hashindex.scan.records import BIG, FLOAT32, INT8, UINT8
 from hashindex.scan.select import FEW_KEYS, cutoff, find, key_score, make_key, pick, sort_keys
 from hashindex.scan.simd import (
     at_most_or,
@@ -56,13 +57,14 @@ def lower_bounds(job: Any, work: Any, segment: Any, rows: int, count: int, error
     for at in range(0, 4 * dim, 64):
         shift = first_lanes(load_floats(centre + at), dim - at // 4)
         store(work.shifted + at, multiply_add(shift, weight, load_floats(work.query + at)))
-    step = quantise(work.shifted, dim, work.shorts, sketched)
+    step = quantise(work.shifted, dim, work.shorts, sketched or work.are_packed != 0)
     size = length(work.shifted, FLOAT32, dim, work.shifted, 0.0)
-    if sketched:
+    if work.are_packed:
+        packed_products(work, segment, dim, count, work.shorts)
+    elif sketched:
         products(work, segment.sketch, segment.sketch_bytes, dim, rows, count, work.shorts)
     else:
         byte_products(work, segment.vectors, dim, segment.kind == INT8, rows, count, work.shorts)
-        work.squared = job.mode == EXACT  # the next query meets the same rows
     inverse = 1 / max(size, 1e-30)  # lengths are taken relative to this, to stay within float32
     base = -dot(centre, FLOAT32, dim, work.query) if sketched and job.metric == IP else 0.0
     rounding = error if sketched else 0.0
@@ -149,17 +151,20 @@ def rerank(job: Any, work: Any, segment: Any, count: int, certain: bool) -> None
         return
     error = 0.51 * math.sqrt(job.dim) if certain else LIKELY_ERROR
     lower_bounds(job, work, segment, work.rows, count, error)
-    picks, vectors = i32(work.picks), (count + 15) >> 4
-    # The likeliest go first, to set the bound that the others must beat.
-    limit = min(cutoff(work, work.lower, vectors, job.k), work.bound)
-    for _ in range(2):
-        chosen = pick(work.lower, vectors, limit, work.picks)
+    picks, vectors, limit = i32(work.picks), (count + 15) >> 4, work.bound
+    chosen = pick(work.lower, vectors, limit, work.picks) if limit < BIG else count
+    for last in (chosen <= job.k and limit < BIG, True):
+        if not last:  # the likeliest go first, to set the bound that the others must beat
+            limit = min(cutoff(work, work.lower, vectors, job.k), limit)
+            chosen = pick(work.lower, vectors, limit, work.picks)
         for i in range(chosen):
             f32(work.lower)[picks[i]] = BIG
             picks[i] = i32(work.rows)[picks[i]]
         if chosen:
             measure(job, work, segment, work.picks, chosen)
-        limit = work.bound
+        if last:
+            return
+        chosen = pick(work.lower, vectors, work.bound, work.picks)
 
 
 @inner

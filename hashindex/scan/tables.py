@@ -111,8 +111,7 @@ def fetch(address: int, size: int) -> None:
 def next_four(work: Any, table: int, size: int, rows: int, count: int, i: int) -> tuple[int, ...]:
     """The addresses of the listed rows from the i-th, with later ones sent for meanwhile."""
     listed, last = i32(rows), count - 1
-    # The processor foresees rows in sequence itself, and has just met those that are squared.
-    if rows != work.counting and not work.in_sequence and not work.squared:
+    if rows != work.counting and not work.in_sequence:  # the processor foresees those itself
         ahead = 4 + 64 * LINES_AHEAD // size
         for j in range(i + ahead if i else 0, min(i + ahead + 4, count)):
             fetch(table + listed[j] * size, size)
@@ -159,24 +158,8 @@ def widen(address: int, signed: bool) -> Any:
 def byte_products(
     work: Any, table: int, size: int, signed: bool, rows: int, count: int, query: int
 ) -> None:
-    """As `products`, for rows of bare bytes. work.biases gets their sums of squares, as int32s,
-    unless work.squared says that it has them.
-    """
-    for i in range(0, count if work.squared else 0, 4):
-        a, b, c, d = next_four(work, table, size, rows, count, i)
-        w = x = y = z = ints(0)
-        for j in range(0, size, 32):
-            part = load_shorts(query + 2 * j)
-            w, x = (
-                w + dot_pairs(widen(a + j, signed), part),
-                x + dot_pairs(widen(b + j, signed), part),
-            )
-            y, z = (
-                y + dot_pairs(widen(c + j, signed), part),
-                z + dot_pairs(widen(d + j, signed), part),
-            )
-        store_totals(work.dots + 4 * i, w, x, y, z)
-    for i in range(0, 0 if work.squared else count, 4):
+    """As `products`, for rows of bare bytes. work.biases gets their sums of squares, as int32s."""
+    for i in range(0, count, 4):
         a, b, c, d = next_four(work, table, size, rows, count, i)
         w = x = y = z = ww = xx = yy = zz = ints(0)
         for j in range(0, size, 32):

@@ -18,6 +18,7 @@ class Work:
         sizes = dict.fromkeys(records.BUFFERS.split(), 8 * entries)
         sizes |= dict.fromkeys(_BY_DIM, 4 * dim) | dict.fromkeys(_BY_WIDTH, 64 * WIDEST)
         sizes["counting"] = 4 * max(WIDEST, groups)
+        sizes["packed"] = records.PACKED_BYTES
         # The odd number of spare lines also spreads the buffers over the cache's sets.
         starts = np.cumsum([0, *((size + 63) // 64 * 64 + 7 * 64 for size in sizes.values())])
         self.memory = allocate((int(starts[-1]),), np.uint8, sparse=True)
