@@ -40,6 +40,11 @@ class Calibration(Part):
             floor = self._between(10, recall)
             if floor is not None:
                 rung[ROUTING] = np.maximum(rung[ROUTING], floor[ROUTING])
+        # Deeper than this, few queries were measured, and rows may have come since.
+        if rung is not None and k > 100:
+            rung[BREADTH] = max(rung[BREADTH], rung[SCANNED] / 2)
+            if (floor := self._between(100, recall)) is not None:
+                rung[MARGIN] = max(rung[MARGIN], floor[MARGIN])
         return rung
 
     def _between(self, k: int, recall: float) -> np.ndarray | None:
@@ -71,11 +76,14 @@ class Calibration(Part):
         share = 1 if high - low > 2 else (_nines(recall) - low) / (high - low)
         return rungs[step - 1] + (rungs[step] - rungs[step - 1]) * share
 
-    def shifted(self, threshold: float, groups: float, cost: float) -> "Calibration":
-        """With every threshold raised, and the groups and the costs multiplied."""
+    def shifted(self, threshold: float, growth: float, cost: float) -> "Calibration":
+        """With every threshold raised and the costs multiplied, for `growth` times the groups.
+        A few neighbours spread into few of the new groups, and many into most of them.
+        """
         rungs = self.rungs.copy()
         rungs[:, THRESHOLD] += threshold
-        rungs[:, GROUPS] = (rungs[:, GROUPS] * groups).clip(1, ALL)
+        power = np.interp(np.log10(rungs[:, K]), [1, 3], [0.5, 1])
+        rungs[:, GROUPS] = (rungs[:, GROUPS] * growth**power).clip(1, ALL)
         rungs[:, [SCANNED, COST]] *= cost
         return Calibration(rungs, self.queries, self.tuned)
 

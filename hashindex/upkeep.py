@@ -26,11 +26,10 @@ from hashindex.snapshot import Snapshot
 
 MOST_LOOSE_SEGMENTS = 8
 MOST_LOOSE_ROWS = 32
-MERGE_RATIO = 8
 MOST_REMOVED = 0.25  # of a segment
 MOST_GROWTH, MOST_EXTENSION = 2.5, 3.0  # since any buckets were learned, and since all were
 LEAST_NOVELTY = 1.0  # for an extension
-CHECK_AFTER, CALIBRATE_AFTER = 0.12, 0.7  # of the rows have changed
+CHECK_AFTER, CALIBRATE_AFTER = 0.15, 0.7  # of the rows have changed
 WATCH_AFTER, LEAST_NEWEST_RECALL = 0.03, 0.85  # the newest rows ask, at the effort for 0.93
 MOST_LOST = 0.01  # of all results, between checks
 MOST_SLOWING, LIKELY_WIDENING = 1.85, 1.4
@@ -183,7 +182,7 @@ def _can_extend(snapshot: Snapshot, options: Options) -> bool:
 
 
 def _extended(before: Snapshot, scanner: str, paper: Paper, options: Options) -> Snapshot:
-    snapshot = extend.extended(before, paper.own, options.threads)
+    snapshot = extend.extended(before, paper.own, _room(before, options), options.threads)
     if snapshot.firsts[-1] < before.firsts[-1]:  # removed rows have gone, so the numbers have moved
         paper = promise.short_paper(snapshot, options)
     snapshot = snapshot.but(model=rerouted(snapshot, paper))
@@ -208,7 +207,7 @@ def _compacted(
     if start == len(segments):
         return segments
     size = sum(segment.size for segment in segments[start:])
-    while start and segments[start - 1].size < MERGE_RATIO * size:
+    while start and segments[start - 1].size < merge.RATIO * size:
         start -= 1
         size += segments[start].size
     some = list(segments[start:])

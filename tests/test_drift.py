@@ -55,7 +55,7 @@ def test_new_kinds_of_row_get_buckets_and_keep_the_promise(
         stored, asked = rows[:end].copy(), queries[query_topics < topics[end - 1]]
         stored[index.ids] = index.get(index.ids)
         assert np.abs(stored - rows[:end]).max() < (0.02 if "storage" in settings else 1e-9)
-        for k in (10, 50):
+        for k in (10, 50, 300):
             assert recall(index.search(asked, k), stored, asked, metric, index.ids) >= 0.935
         index.save(tmp_path / "i")
         before, index = index, Index.open(tmp_path / "i", scanner=settings.get("scanner", "auto"))
@@ -63,7 +63,10 @@ def test_new_kinds_of_row_get_buckets_and_keep_the_promise(
     assert extensions
     for before, after in extensions:
         assert after.model.buckets > before.model.buckets
-        assert after.segments[0].buckets.blocks is before.segments[0].buckets.blocks
+        if before.segments[0].live:  # or else it may have been joined with the new rows
+            assert after.segments[0].buckets.blocks is before.segments[0].buckets.blocks
+        elif not removing:
+            assert len(after.segments) == 1
         assert after.are_live(after.held.values).all()
 
 

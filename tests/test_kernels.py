@@ -5,7 +5,7 @@ from pathlib import Path
 import numba
 import numpy as np
 import pytest
-from oracle import METRICS, clustered, recall
+from oracle import METRICS, assert_same, clustered, recall
 
 from hashindex import Index
 from hashindex.building.encode import make_blocks, nearest_codewords
@@ -124,7 +124,9 @@ def test_exact_search_over_each_stored_type(dtype, metric):
     queries, index = clustered(20, 75, seed=1) * 40 + 60, Index(75, metric)
     index.add(rows)
     assert index.info()["bytes"]["vectors"] < rows.nbytes + 400
-    assert recall(index.search(queries), rows, queries, metric) == 1
+    packed = index.search(queries)
+    assert recall(packed, rows, queries, metric) == 1
+    assert_same(index.search(queries[:3]), packed._make(part[:3] for part in packed))
 
 
 @pytest.mark.parametrize("name", ["learned", "regions"])

@@ -56,7 +56,8 @@ def test_small_sets_are_exact(count, dim, k, metric, stored, scale):
     rng = np.random.default_rng([count, dim])
     rows = rng.normal(100 if stored == "uint8" else 0, 20, (count, dim)).clip(-120, 250)
     rows = rows.astype(stored).astype(np.float32) * (scale if stored == "float32" else 1)
-    queries = rows[:3] * 0.9 + 0.1 * rows.std() * rng.normal(size=rows[:3].shape).astype("f4")
+    some = rows[: 3 if dim % 2 == count % 2 else 20]  # for many queries the rows are packed
+    queries = some * 0.9 + 0.1 * rows.std() * rng.normal(size=some.shape).astype("f4")
     index = Index.build(rows, metric)
     found = index.search(queries, k)
     assert found.ids.shape == (len(queries), min(k, count))

@@ -1,3 +1,4 @@
+import copy
 import shutil
 import tempfile
 from pathlib import Path
@@ -61,6 +62,21 @@ def test_single_adds_are_visible_at_once_and_do_not_pile_up(index):
     for number, vector in enumerate(clustered(700, seed=7), len(index)):
         assert index.add(vector).tolist() == [number] == index.search(vector, 1).ids.tolist()
     assert index.info()["segments"] < 14
+
+
+def test_rows_grow_in_place_but_copies_of_an_index_stay_apart(index, rows):
+    more = clustered(500, seed=2)
+    index.add(more[:100])
+    index.add(more[100:200])
+    before, other = copy.copy(index), copy.copy(index)
+    index.add(more[200:300])
+    other.add(more[300:400])
+    vectors = [each._snapshot.segments[-1].rows.vectors for each in (before, index, other)]
+    assert np.shares_memory(vectors[0], vectors[1]) and not np.shares_memory(*vectors[1:])
+    for each, own in ((before, more[:0]), (index, more[200:300]), (other, more[300:400])):
+        stored = np.concatenate([rows, more[:200], own])
+        np.testing.assert_array_equal(each.get(each.ids), stored)
+        assert recall(each.search(more, recall=1), stored, more) == 1
 
 
 def test_upkeep_keeps_the_codes(index, rows):

@@ -22,7 +22,7 @@ from hashindex.space import squares
 from hashindex.storage.memory import own_copy
 
 FEWEST_ROWS = 500
-PASSES = 7  # of settling
+PASSES = 5  # of settling
 SURPLUS = 1.4  # buckets for more rows of the same kind, which are likely to follow
 
 
@@ -50,7 +50,17 @@ def _widened(segment: Segment, buckets: int) -> Segment:
     return dataclasses.replace(segment, buckets=type(lists)(spans, lists.members, lists.blocks))
 
 
-def extended(snapshot: Snapshot, asking: np.ndarray | None, threads: int) -> Snapshot:
+def _first_to_join(snapshot: Snapshot, room: int) -> int:
+    """Searches pay for each segment. So what earlier extensions made is joined with this one, and
+    so are the rows before that, unless they are far more or would not fit in `room`. Their removed
+    rows must stay, though: those tell upkeep when to learn afresh.
+    """
+    first, oldest = int(np.searchsorted(snapshot.firsts, snapshot.fresh_rows)), snapshot.segments[0]
+    near = oldest.size < merge.RATIO * (snapshot.size - snapshot.fresh_rows)
+    return 0 if first == 1 and near and snapshot.size <= room and not oldest.live else first
+
+
+def extended(snapshot: Snapshot, asking: np.ndarray | None, room: int, threads: int) -> Snapshot:
     """Its model routes by distance, and is still to be `rerouted` and calibrated. The rows that
     are `asking` in an exam move no centre.
     """
@@ -81,8 +91,7 @@ def extended(snapshot: Snapshot, asking: np.ndarray | None, threads: int) -> Sna
     model = distance_model(space, model.codebook, centres, groups, strays)
     segment = dataclasses.replace(segment, buckets=merge.placed(model, points, rest, threads))
 
-    # What earlier extensions made is joined with this, so that segments do not pile up.
-    first = int(np.searchsorted(snapshot.firsts, snapshot.fresh_rows))
+    first = _first_to_join(snapshot, room)
     segments = [*(_widened(s, model.buckets) for s in snapshot.segments[:fixed]), segment]
     grown = snapshot.but(model=model, segments=tuple(segments))
     held = np.concatenate([old, snapshot.learned + order[:count]])

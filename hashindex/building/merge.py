@@ -17,6 +17,7 @@ from hashindex.segment import Column, Segment
 from hashindex.snapshot import Snapshot
 from hashindex.storage.memory import allocate
 
+RATIO = 8  # of sizes, within which neighbouring segments are merged
 ROWS_A_CODED_BUCKET = 0.01  # with fewer, the table of lists would outweigh the rows
 
 

@@ -163,7 +163,7 @@ def carried_over(
     """
     assert snapshot.model
     growth = snapshot.model.buckets / old.buckets
-    calibration = snapshot.calibrations[scanner].shifted(0, growth**0.5, 1)
+    calibration = snapshot.calibrations[scanner].shifted(0, growth, 1)
     if (rung := calibration.effort(10, CHECK_RECALL)) is None:
         return None
     ladder, plan = (
