@@ -12,6 +12,7 @@ COLUMNS = range(11)
 K, PROMISED, MEASURED, THRESHOLD, GROUPS, MARGIN, PROBES, CAUTION, REACH, SCANNED, COST = COLUMNS
 BREADTH = len(COLUMNS)  # one more, that only a rung made to measure has
 GROWTH = 0.9  # of the entries scanned, as a power of k. No set measured has needed more
+MANY_QUERIES = 1000
 ROUTING = [THRESHOLD, GROUPS, PROBES, CAUTION, REACH, SCANNED, COST]
 
 
@@ -42,7 +43,8 @@ class Calibration(Part):
                 rung[ROUTING] = np.maximum(rung[ROUTING], floor[ROUTING])
         # Deeper than this, few queries were measured, and rows may have come since.
         if rung is not None and k > 100:
-            rung[BREADTH] = max(rung[BREADTH], rung[SCANNED] / 2)
+            if self.queries < MANY_QUERIES:
+                rung[BREADTH] = max(rung[BREADTH], rung[SCANNED] / 2)
             if (floor := self._between(100, recall)) is not None:
                 rung[MARGIN] = max(rung[MARGIN], floor[MARGIN])
         return rung

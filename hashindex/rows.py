@@ -21,7 +21,9 @@ KINDS = {
 FEWEST_TO_SKETCH = 64
 FEWEST_FOR_INT8 = 256  # fewer rows give no trustworthy centre to round about
 MOST_SPARE = 1 << 26  # values. They take no memory until they are written
-_rooms: "WeakKeyDictionary[Rows, list[dict[str, np.ndarray]]]" = WeakKeyDictionary()
+Layout = dict[str, tuple[tuple[int, ...], np.dtype]]  # each array's shape of a row, and type
+Room = dict[str, np.ndarray]  # arrays that are longer than the rows in them
+_rooms: "WeakKeyDictionary[Rows, Room]" = WeakKeyDictionary()
 
 
 def chunks(count: int, width: int) -> Iterator[slice]:
@@ -99,18 +101,19 @@ class Rows(Part):
         if storage == "float16" and dtype == np.float32:
             dtype = np.dtype(np.float16)
         lossy = storage == "int8" and dtype.itemsize > 1 and rows.count >= FEWEST_FOR_INT8
-        sketched, shapes = not few and dtype.itemsize > 1, {}
+        layout: Layout = {}
         if not lossy:
-            shapes["vectors"] = (rows.dim,), dtype
+            layout["vectors"] = (rows.dim,), dtype
         elif metric == "cosine":
-            shapes["lengths"] = (), np.dtype(np.float32)
-        if sketched:
+            layout["lengths"] = (), np.dtype(np.float32)
+        if not few and dtype.itemsize > 1:
             rows.centre = own_copy(_centre_for(pieces, metric) if centre is None else centre)
-            shapes["sketch"] = (tables.row_bytes(rows.dim),), np.dtype(np.int8)
-        room = rows._room_after(pieces[0], shapes)
-        at, pieces = (pieces[0][0].count, pieces[1:]) if room else (0, pieces)
-        capacity = rows.count + growing * min(2 * rows.count, MOST_SPARE // rows.dim)
-        room = room or {name: allocate((capacity, *x), kind) for name, (x, kind) in shapes.items()}
+            layout["sketch"] = (tables.row_bytes(rows.dim),), np.dtype(np.int8)
+        if room := rows._room_after(pieces[0], layout):
+            at, pieces = pieces[0][0].count, pieces[1:]
+        else:
+            at, capacity = 0, rows.count + growing * min(2 * rows.count, MOST_SPARE // rows.dim)
+            room = {name: allocate((capacity, *row), kind) for name, (row, kind) in layout.items()}
         vars(rows).update({name: array[: rows.count] for name, array in room.items()})
         for source, chosen in pieces:
             for run in chunks(_count((source, chosen)), rows.dim):
@@ -118,22 +121,24 @@ class Rows(Part):
                 rows._fill(slice(at + run.start, at + run.stop), source, some, metric)
             at += _count((source, chosen))
         if growing:
-            _rooms[rows] = [room]
+            _rooms[rows] = room
         return rows
 
-    def _room_after(self, piece: "Piece", shapes: dict[str, Any]) -> dict[str, np.ndarray] | None:
+    def _room_after(self, piece: "Piece", layout: Layout) -> Room | None:
         """The arrays that begin with this piece, if these rows can go on in them. Only one
         successor gets them, so nothing that another state of the index reads is ever written.
         """
         first, chosen = piece
-        if chosen is not None or not np.array_equal(first.centre, self.centre):
+        if chosen is not None or not self._shares_centre(first):
             return None
-        try:
-            room = _rooms[first].pop()
-        except (KeyError, IndexError):
-            return None
-        alike = shapes == {name: (array.shape[1:], array.dtype) for name, array in room.items()}
+        room = _rooms.pop(first, None) or {}
+        alike = layout == {name: (array.shape[1:], array.dtype) for name, array in room.items()}
         return room if alike and self.count <= min(map(len, room.values())) else None
+
+    def _shares_centre(self, other: "Rows") -> bool:
+        if self.centre is None or other.centre is None:
+            return self.centre is other.centre
+        return np.array_equal(self.centre, other.centre)
 
     def _fill(self, run: slice, source: "Rows", some: slice | np.ndarray, metric: str) -> None:
         vectors, rounded = None, False
@@ -146,8 +151,8 @@ class Rows(Part):
             self.lengths[run] = lengths(source.take(some)) if known is None else known[some]
         if self.sketch is None or self.centre is None:
             return
-        table, old = self.sketch[run], None if rounded else source.centre
-        if source.sketch is not None and old is not None and np.array_equal(old, self.centre):
+        table = self.sketch[run]
+        if source.sketch is not None and not rounded and self._shares_centre(source):
             table[:] = source.sketch[some]
             return
         vectors = source.take(some) if vectors is None else vectors.astype(np.float32, copy=False)

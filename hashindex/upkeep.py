@@ -106,8 +106,8 @@ def tidied(snapshot: Snapshot, scanner: str, options: Options) -> Snapshot:
     if due:
         return relearned(snapshot, scanner, options, quick=not loaded)
     snapshot, sorted_ = _sorted_in(snapshot, scanner, options)
-    ailing = sorted_ and _newest_are_missed(snapshot, scanner, sorted_)
-    due = learned and snapshot.changed - snapshot.checked > CHECK_AFTER * snapshot.size
+    ailing = sorted_ > 0 and _newest_are_missed(snapshot, scanner, sorted_)
+    due = learned > 0 and snapshot.changed - snapshot.checked > CHECK_AFTER * snapshot.size
     if not (ailing or due):
         return snapshot
     extendable = _can_extend(snapshot, options)
