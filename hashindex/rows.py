@@ -45,6 +45,11 @@ def as_compared(vectors: np.ndarray, metric: str) -> np.ndarray:
     return unit(vectors) if metric == "cosine" else vectors
 
 
+def without_repeats(vectors: np.ndarray) -> list[int]:
+    """The position of one of each distinct vector."""
+    return list({vector.tobytes(): i for i, vector in enumerate(vectors)}.values())
+
+
 def narrowest(vectors: np.ndarray) -> Any:
     """The smallest type that holds every value exactly."""
     with np.errstate(all="ignore"):

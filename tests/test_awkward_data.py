@@ -103,6 +103,17 @@ def test_a_query_far_from_every_row_is_still_answered(index, rows, queries):
     assert index.search(queries[:5] * 1e15).ids.shape == (5, 10)
 
 
+@pytest.mark.parametrize("grown", [False, True])
+def test_a_placeholder_in_most_rows_does_not_set_the_effort_of_other_queries(grown, queries):
+    rows = clustered(14_000)
+    rows[np.arange(len(rows)) % 4 > 0] = 3 * rows[0]
+    index = Index.build(rows[:1000] if grown else rows)
+    for batch in np.split(rows[1000:], 13) if grown else ():
+        index.add(batch)
+    assert recall(index.search(queries, recall=0.9), rows, queries) >= 0.885
+    assert index.evaluate(queries, recall=0.9).rows_scanned < len(rows) / 10
+
+
 def test_rows_in_families_and_queries_from_outside_them():
     rng, sources = np.random.default_rng(0), clustered(2000, 48)
     members = np.concatenate([sources[:1500].repeat(12, axis=0), sources[1500:]])

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from hashindex.rows import without_repeats
 from hashindex.scan.native import Admission, NativeScanner, Tally
 from hashindex.scan.records import Plan
 
@@ -20,6 +21,14 @@ def hiding(own: np.ndarray | None) -> Admission:
         return Admission()
     starts = np.arange(len(own) + 1) * (own.shape[1] if own.ndim == 2 else 1)
     return Admission(None, np.ascontiguousarray(own, np.int64), starts, True)
+
+
+def distinct(vectors: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """These rows without repeats. A placeholder that fills much of an index finds its own copies
+    at any effort, and would hide how the other queries fare.
+    """
+    kept = without_repeats(vectors)
+    return vectors[kept], rows[kept]
 
 
 @dataclass

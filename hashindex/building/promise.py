@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from hashindex.building.calibrate import Ladder, calibrate
-from hashindex.building.exam import QUERIES, QUERIES_AT, Paper, hiding, set_exam
+from hashindex.building.exam import QUERIES, QUERIES_AT, Paper, distinct, hiding, set_exam
 from hashindex.building.options import Options
 from hashindex.building.strangers import as_strangers
 from hashindex.calibration import COST, MEASURED, SCANNED, plan_of
@@ -52,7 +52,7 @@ def exam_queries(snapshot: Snapshot) -> tuple[np.ndarray, np.ndarray | None]:
     chances = weights / weights.sum() if len(later) else None
     later = rng.choice(later, min(round(count * share), len(later)), replace=False, p=chances)
     rows = rng.permutation(np.concatenate([held[: count - len(later)], later]))
-    return snapshot.vectors(rows), rows
+    return distinct(snapshot.vectors(rows), rows)
 
 
 def exam_of(
@@ -126,8 +126,8 @@ def lost_in_sorting(before: Snapshot, after: Snapshot, scanner: str, loose: int)
     rung = _usual_rung(before, scanner)
     if rung is None or not before.held:
         return 0.0
-    given, held = before.queries, before.held.values
-    queries = given.values[:SENTRIES] if given else before.vectors(held[:SENTRIES])
+    given, held = before.queries, before.held.values[:SENTRIES]
+    queries = given.values[:SENTRIES] if given else distinct(before.vectors(held), held)[0]
     found, distances = make_scanner(before, "native").search(queries, 10, plan_of(rung))
     if (found >= before.firsts[-1] - loose).sum() <= 2 + 2 * found.size * loose / before.size:
         return 0.0
@@ -140,8 +140,8 @@ def recall_of_newest(snapshot: Snapshot, scanner: str, among: int) -> float:
     if (rung := _usual_rung(snapshot, scanner)) is None:
         return 1.0
     own = np.sort(snapshot.firsts[-1] - 1 - snapshot.generator().integers(among, size=NEWCOMERS))
-    queries, searching = snapshot.vectors(own), make_scanner(_unremoved(snapshot), scanner)
-    plan = plan_of(rung)
+    queries, own = distinct(snapshot.vectors(own), own)
+    searching, plan = make_scanner(_unremoved(snapshot), scanner), plan_of(rung)
     wide = plan._replace(
         threshold=plan.threshold + 2,
         groups=ALL,

@@ -9,6 +9,7 @@ from hashindex.building.assemble import distance_model, group_buckets, router_of
 from hashindex.building.encode import train_codebook
 from hashindex.building.means import cut, means, nearest
 from hashindex.model import Codebook
+from hashindex.rows import without_repeats
 from hashindex.scan.records import Plan
 from hashindex.space import Space, squares
 
@@ -54,7 +55,9 @@ class Settler:
         """The means of the labels in use, and some points' offsets from theirs. -1 is no label."""
         centres, sizes = means(points, labels, int(labels.max()) + 1)
         some = self.rng.choice(np.flatnonzero(labels >= 0), 2048)
-        return centres[sizes > 0], points[some] - centres[labels[some]]
+        # Pieces of a run of identical points have one mean, and every route would tie on them.
+        used = centres[sizes > 0]
+        return used[without_repeats(used)], points[some] - centres[labels[some]]
 
     def even_out(self, points: np.ndarray, labels: np.ndarray, buckets: int) -> np.ndarray:
         """Cut the largest classes into pieces, until there are about `buckets`."""

@@ -13,7 +13,7 @@ import numpy as np
 
 from hashindex import inputs
 from hashindex.building import pipeline, promise
-from hashindex.building.exam import QUERIES, Paper
+from hashindex.building.exam import QUERIES, Paper, distinct
 from hashindex.building.options import Options
 from hashindex.building.plain_router import rerouted
 from hashindex.building.strangers import as_strangers
@@ -96,7 +96,8 @@ class LargeBuild:
         if snapshot.queries:
             examiner = Examiner(shop, *promise.exam_queries(snapshot), self._threads)
         else:
-            examiner = Examiner(shop, feeds.take(shop, pieces, held), held, self._threads)
+            asking = distinct(feeds.take(shop, pieces, held), held)
+            examiner = Examiner(shop, *asking, self._threads)
         count = self.crew.size * math.ceil(len(pieces) / PIECES_A_SEARCH / self.crew.size)
         runs = feeds.in_runs(pieces, count)
         exam = self._exam(examiner, [[piece.name for piece in run] for run in runs], runs)
