@@ -50,14 +50,15 @@ def _widened(segment: Segment, buckets: int) -> Segment:
     return dataclasses.replace(segment, buckets=type(lists)(spans, lists.members, lists.blocks))
 
 
-def _first_to_join(snapshot: Snapshot, room: int) -> int:
-    """Searches pay for each segment. So what earlier extensions made is joined with this one, and
-    so are the rows before that, unless they are far more or would not fit in `room`. Their removed
-    rows must stay, though: those tell upkeep when to learn afresh.
+def _first_to_join(snapshot: Snapshot, new: Segment, room: int) -> int:
+    """Searches pay for each segment. So what earlier extensions made is joined with the `new` one,
+    and so are the rows before that, unless they are far more, are stored in another type or would
+    not fit in `room`. Their removed rows must stay: those tell upkeep when to learn afresh.
     """
     first, oldest = int(np.searchsorted(snapshot.firsts, snapshot.fresh_rows)), snapshot.segments[0]
     near = oldest.size < merge.RATIO * (snapshot.size - snapshot.fresh_rows)
-    return 0 if first == 1 and near and snapshot.size <= room and not oldest.live else first
+    alike = oldest.rows.fields()["kind"] == new.rows.fields()["kind"] and not oldest.live
+    return 0 if first == 1 and near and alike and snapshot.size <= room else first
 
 
 def extended(snapshot: Snapshot, asking: np.ndarray | None, room: int, threads: int) -> Snapshot:
@@ -91,7 +92,7 @@ def extended(snapshot: Snapshot, asking: np.ndarray | None, room: int, threads: 
     model = distance_model(space, model.codebook, centres, groups, strays)
     segment = dataclasses.replace(segment, buckets=merge.placed(model, points, rest, threads))
 
-    first = _first_to_join(snapshot, room)
+    first = _first_to_join(snapshot, segment, room)
     segments = [*(_widened(s, model.buckets) for s in snapshot.segments[:fixed]), segment]
     grown = snapshot.but(model=model, segments=tuple(segments))
     held = np.concatenate([old, snapshot.learned + order[:count]])
