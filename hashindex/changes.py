@@ -16,9 +16,9 @@ def next_ids(snapshot: Snapshot, count: int) -> np.ndarray:
     if snapshot.id_type == "str":
         raise ValueError("this index's ids are strings, so new rows need ids too")
     dtype = DTYPES[snapshot.id_type or "int64"]
-    if snapshot.next_id + count > np.iinfo(dtype).max + 1:
+    if snapshot.next_id + count > 2 ** (63 if dtype.kind == "i" else 64):
         raise ValueError(f"no ids are left above {snapshot.next_id - 1}; give ids")
-    return np.arange(count, dtype=dtype) + dtype.type(snapshot.next_id if count else 0)
+    return np.arange(count, dtype=dtype) + (snapshot.next_id if count else 0)
 
 
 def added(
@@ -60,7 +60,7 @@ def storing(snapshot: Snapshot) -> tuple[str, np.ndarray | None]:
 
 def _joint_type(snapshot: Snapshot, ids: np.ndarray) -> str:
     own, given = snapshot.id_type, type_name(ids)
-    if own is None or snapshot.comparable(ids).all():
+    if own in (None, given) or snapshot.comparable(ids).all():
         return own or given
     stored_ids = snapshot.ids(np.arange(snapshot.firsts[-1]))
     if (stored_ids.view(np.int64) < 0).any():

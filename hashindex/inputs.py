@@ -21,6 +21,8 @@ def has_id_column(values: Any) -> bool:
 
 def as_array(values: Any, what: str) -> np.ndarray:
     """Real numbers as float32, from an array, a tensor, a data frame or nested lists."""
+    if type(values) is np.ndarray and values.dtype == np.float32 and values.flags.c_contiguous:
+        return values
     if type(values) is not np.ndarray and has_id_column(values):
         raise ValueError(
             f"{what} have a column 'id', which is no dimension; "

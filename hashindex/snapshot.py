@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -83,7 +84,7 @@ class Snapshot:
     @cached_property
     def firsts(self) -> np.ndarray:
         """Rows are numbered through all segments, removed ones included."""
-        return np.cumsum([0, *(segment.rows.count for segment in self.segments)])
+        return np.array([0, *accumulate(segment.rows.count for segment in self.segments)])
 
     def generator(self) -> np.random.Generator:
         return np.random.default_rng([self.settings.seed, self.size])
@@ -100,7 +101,7 @@ class Snapshot:
 
     @property
     def fixed(self) -> int:
-        return int(np.searchsorted(self.firsts, self.learned))
+        return int(self.firsts.searchsorted(self.learned))
 
     def are_live(self, rows: np.ndarray) -> np.ndarray:
         live = np.zeros(len(rows), bool)

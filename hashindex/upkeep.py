@@ -203,7 +203,7 @@ def _compacted(
     full = snapshot.learned and sum(segment.size for segment in loose) >= MOST_LOOSE_ROWS
     if not full:
         start = len(segments) - (MOST_LOOSE_SEGMENTS if len(loose) > MOST_LOOSE_SEGMENTS else 0)
-    start = min([start, *(i for i, segment in enumerate(segments) if _thin(segment))])
+    start = min([start, *(i for i, each in enumerate(segments) if each.live and _thin(each))])
     if start == len(segments):
         return segments
     size = sum(segment.size for segment in segments[start:])
