@@ -1,7 +1,10 @@
 """Test data, and exact search in float64 that shares no code with the index."""
 
+import os
+
 import numpy as np
 
+LONG = bool(os.environ.get("HASHINDEX_LONG"))  # also run what is too slow for every change
 METRICS = ("l2", "cosine", "ip")
 SCANNERS = ("native", "faiss")
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from oracle import METRICS, SCANNERS, assert_same, clustered, recall
+from oracle import LONG, METRICS, SCANNERS, assert_same, clustered, recall
 
 from hashindex import Index
 
@@ -43,8 +43,10 @@ SETS = {
 DATA = {name: make(COUNT + 300).astype(np.float32) for name, make in SETS.items()}
 
 
-@pytest.mark.parametrize("metric", METRICS)
-@pytest.mark.parametrize("name", SETS)
+@pytest.mark.parametrize(
+    ("name", "metric"),
+    [(name, METRICS[(i + j) % 3]) for i, name in enumerate(SETS) for j in range(3 if LONG else 2)],
+)
 def test_the_promise_holds(name, metric):
     queries, rows = np.split(DATA[name], [300])
     scanner = SCANNERS[(len(name) + len(metric)) % 2]

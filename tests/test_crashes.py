@@ -13,11 +13,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from oracle import LONG
 
 from hashindex import Index
 from hashindex.storage import arrays
 
-LONG = bool(os.environ.get("HASHINDEX_LONG"))
 KILLS, CORRUPTIONS = (200, 2000) if LONG else (6, 150)
 
 

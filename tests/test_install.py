@@ -24,7 +24,7 @@ OFFLINE = ("--no-deps", "--no-index", "--no-build-isolation")
 OBEY_MODES = ("setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override")
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux is tested")
-long = pytest.mark.skipif(not os.environ.get("HASHINDEX_LONG"), reason="needs HASHINDEX_LONG=1")
+long = pytest.mark.skipif(not oracle.LONG, reason="needs HASHINDEX_LONG=1")
 
 
 def run(*command, status=0, **how):

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from oracle import LONG
 
 from hashindex.scan.simd import INSTRUCTIONS
 
@@ -28,7 +29,7 @@ CODE = """if 1:
 def test_other_instruction_sets(instructions):
     if INSTRUCTIONS not in list(TARGETS)[list(TARGETS).index(instructions) :]:
         pytest.skip(f"this processor cannot run {instructions}")
-    if instructions == "avx512" and not os.environ.get("HASHINDEX_LONG"):
+    if instructions == "avx512" and not LONG:
         pytest.skip("AVX-512 without VNNI needs HASHINDEX_LONG=1")
     name, features, scanner = TARGETS[instructions]
     done = subprocess.run(

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
-from oracle import METRICS, clustered, distances, recall
+from oracle import LONG, METRICS, clustered, distances, recall
 
 from hashindex import Index
 
@@ -87,7 +87,9 @@ def test_upkeep_keeps_the_codes(index, rows):
     np.testing.assert_array_equal(index.codes(rows), before)
 
 
-@pytest.mark.parametrize(("storage", "rounds", "retrains"), [("float32", 10, 0), ("int8", 2, 3)])
+@pytest.mark.parametrize(
+    ("storage", "rounds", "retrains"), [("float32", 10 if LONG else 3, 0), ("int8", 2, 3)]
+)
 def test_size_and_work_follow_the_live_rows(rows, queries, storage, rounds, retrains, tmp_path):
     def figures():
         index.save()
