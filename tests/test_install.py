@@ -1,4 +1,4 @@
-"""Installs, used from outside the checkout. HASHINDEX_LONG=1 adds ones that download packages."""
+"""Installs, used from outside the checkout. HASHINDEX_LONG=1 adds the slow ones."""
 
 import contextlib
 import os
@@ -133,6 +133,7 @@ def test_the_search_only_recipe_names_every_dependency_but_torch():
     assert sorted([*search_only_packages(), "torch"]) == sorted(names)
 
 
+@long
 def test_each_install_builds_and_queries(clone, wheel, tmp_path):
     # One test, because each stage uses the kernels that the first compiled.
     user = Environment(tmp_path)

@@ -29,8 +29,8 @@ CODE = """if 1:
 def test_other_instruction_sets(instructions):
     if INSTRUCTIONS not in list(TARGETS)[list(TARGETS).index(instructions) :]:
         pytest.skip(f"this processor cannot run {instructions}")
-    if instructions == "avx512" and not LONG:
-        pytest.skip("AVX-512 without VNNI needs HASHINDEX_LONG=1")
+    if instructions != "avx2" and not LONG:
+        pytest.skip("each compiles the kernels again, so all but AVX2 need HASHINDEX_LONG=1")
     name, features, scanner = TARGETS[instructions]
     done = subprocess.run(
         [sys.executable, "-c", CODE, instructions, scanner],
