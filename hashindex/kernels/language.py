@@ -7,7 +7,9 @@ read it as a C struct, and Python holds it as a structured NumPy array from `mak
 
 import annotationlib
 import functools
+import struct
 from collections.abc import Callable
+from ctypes import c_ssize_t
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self, cast, get_args
 
@@ -100,8 +102,17 @@ def _element_types(record: type) -> dict[str, np.dtype]:
     return {name: np.dtype(SCALARS[e]) for name, e in elements.items() if e in SCALARS and e != u8}
 
 
+@functools.cache
+def _packer(record: type) -> struct.Struct:
+    layout = dtype_of(record)
+    return struct.Struct("".join(layout[name].char for name in fields_of(record)) + "0q")
+
+
 def address(array: np.ndarray | None) -> int:
-    return 0 if array is None else array.ctypes.data
+    """Read where NumPy's C structure keeps it. `array.ctypes.data` takes five times as long, and
+    the first search after each change asks for dozens.
+    """
+    return 0 if array is None else c_ssize_t.from_address(id(array) + object.__basicsize__).value
 
 
 def make_record(record: type, /, **values: Any) -> np.ndarray:
@@ -110,8 +121,15 @@ def make_record(record: type, /, **values: Any) -> np.ndarray:
     for name, value in values.items():
         if name not in fields:
             raise TypeError(f"{record.__name__} has no field {name!r}")
-        is_array = isinstance(value, np.ndarray)
-        if is_array and value.dtype != elements.get(name, value.dtype):
-            raise TypeError(f"{record.__name__}.{name} is {elements[name]}, not {value.dtype}")
-        fields[name] = address(value) if is_array or value is None else value
-    return np.array([tuple(fields.values())], dtype_of(record))
+        if isinstance(value, np.ndarray):
+            if name in elements and value.dtype != elements[name]:
+                raise TypeError(f"{record.__name__}.{name} is {elements[name]}, not {value.dtype}")
+            fields[name] = address(value)
+        elif value is not None:
+            fields[name] = value
+    return np.frombuffer(bytearray(_packer(record).pack(*fields.values())), dtype_of(record))
+
+
+def join_records(record: type, arrays: list[np.ndarray]) -> np.ndarray:
+    """A copy of them, end to end. NumPy's own copy goes field by field, and is far slower."""
+    return np.frombuffer(bytearray().join(map(np.ndarray.tobytes, arrays)), dtype_of(record))

@@ -9,6 +9,7 @@ FLOAT32, FLOAT16, UINT8, INT8, SQ8, BITS = range(6)  # how a segment stores its 
 ALL_GROUPS = 2**31
 NO_GUARD, GUARD_ENTROPY_WEIGHT = -1e9, 0.5
 MAX_REDUCED_DIM = 512
+UNSURE = -2  # in place of a first result; see `search_batch`
 
 
 class Plan(NamedTuple):

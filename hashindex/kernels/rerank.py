@@ -10,7 +10,7 @@ from hashindex.core.constants import COSINE, IP
 from hashindex.kernels import select, tables
 from hashindex.kernels.bits import count_listed, count_packed
 from hashindex.kernels.distances import distance, dot, norm
-from hashindex.kernels.language import Ptr, i32, kernel
+from hashindex.kernels.language import Ptr, i32, inlined, kernel
 from hashindex.kernels.masks import weigh_reject
 from hashindex.kernels.packed import multiply_packed
 from hashindex.kernels.records import BIG, BITS, FLOAT32, INT8, UINT8, Job, SegmentView
@@ -125,6 +125,15 @@ def note_reject(scratch: Scratch, value: float, weight: float) -> None:
     scratch.reject_distance_count += 1
 
 
+@inlined
+def reject_excluded(job: Job, scratch: Scratch, row: int, value: float) -> bool:
+    """Whether the query excludes this row. If so, it is noted as a reject at this distance."""
+    if select.find(scratch.excluded, scratch.excluded_count, row) < 0:
+        return False
+    note_reject(scratch, value, 0.0 if job.leave_out else 1.0)
+    return True
+
+
 @kernel
 def keep_best(job: Job, scratch: Scratch) -> None:
     """Sort the rows found, keep k of them, and tighten the bound."""
@@ -148,11 +157,7 @@ def measure(job: Job, scratch: Scratch, segment: SegmentView, rows: Ptr[i32], co
             tables.prefetch_bytes(vectors + rows[i + ahead] * size, size)
         row, value = segment.first + rows[i], distance(job, scratch, segment, rows[i])
         scratch.measured[i] = value
-        if (
-            scratch.excluded_count
-            and select.find(scratch.excluded, scratch.excluded_count, row) >= 0
-        ):
-            note_reject(scratch, value, 0.0 if job.leave_out else 1.0)
+        if reject_excluded(job, scratch, row, value):
             continue
         scratch.top[scratch.found] = select.make_key(value, row)
         scratch.found += value <= scratch.bound
@@ -167,12 +172,17 @@ def measure(job: Job, scratch: Scratch, segment: SegmentView, rows: Ptr[i32], co
 
 @kernel
 def measure_picked(job: Job, scratch: Scratch, segment: SegmentView, count: int) -> None:
-    """Measure the candidates at scratch.positions, and never again."""
+    """Measure the candidates at scratch.positions, and never again. For an excluded row, its
+    bound is near enough.
+    """
+    bounds, kept = scratch.distance_bounds, 0
     for i in range(count):
-        scratch.distance_bounds[scratch.positions[i]] = BIG
-        scratch.picked_rows[i] = scratch.candidates[scratch.positions[i]]
-    if count:
-        measure(job, scratch, segment, scratch.picked_rows, count)
+        at = scratch.positions[i]
+        scratch.picked_rows[kept] = row = scratch.candidates[at]
+        kept += not reject_excluded(job, scratch, segment.first + row, bounds[at])
+        bounds[at] = BIG
+    if kept:
+        measure(job, scratch, segment, scratch.picked_rows, kept)
 
 
 @kernel
@@ -192,11 +202,14 @@ def rerank(job: Job, scratch: Scratch, segment: SegmentView, count: int, exact: 
     chosen = (
         select.pick(bounds, vectors, scratch.bound, positions) if scratch.bound < BIG else count
     )
-    if chosen > job.k or scratch.bound >= BIG:
-        # The likeliest go first, to set the bound that the others must beat.
-        limit = min(select.find_cutoff(scratch, bounds, vectors, job.k), scratch.bound)
+    want = job.k
+    while chosen > want or (chosen > 0 and scratch.bound >= BIG):
+        # The likeliest go first, to set the bound that the others must beat. That takes more
+        # than one turn if they are excluded.
+        limit = min(select.find_cutoff(scratch, bounds, vectors, want), scratch.bound)
         measure_picked(job, scratch, segment, select.pick(bounds, vectors, limit, positions))
         chosen = select.pick(bounds, vectors, scratch.bound, positions)
+        want *= 2
     measure_picked(job, scratch, segment, chosen)
 
 

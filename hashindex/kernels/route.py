@@ -67,9 +67,14 @@ def project(job: Job, scratch: Scratch, model: ModelView) -> None:
 
 
 @kernel
+def quantize_projected(scratch: Scratch, model: ModelView) -> None:
+    quantize_to_digits(scratch.projected, model.reduced_dim, scratch.projected_digits)
+
+
+@kernel
 def prepare_scoring(scratch: Scratch, model: ModelView) -> None:
     """Derive from scratch.projected what tables and blocks are multiplied with."""
-    quantize_to_digits(scratch.projected, model.reduced_dim, scratch.projected_digits)
+    quantize_projected(scratch, model)
     make_lookup_tables(scratch, model)
 
 

@@ -12,6 +12,7 @@ from hashindex.kernels.language import Ptr, f32, i16, i32, i64, u8
 from hashindex.kernels.records import MAX_REDUCED_DIM
 
 PACKED_BYTES = 4 << 20
+MAX_BATCH = 4096  # queries in one call of `search_batch`
 # After each buffer, since kernels write whole vectors. An odd number of cache lines also spreads
 # the buffers over the cache's sets.
 SPARE_BYTES = 7 * 64
@@ -35,6 +36,14 @@ class PerCodeword[T](Ptr[T]):
 
 class PerTableRow[T](Ptr[T]):
     """One for each row of the projection or of the group router."""
+
+
+class PerQuery[T](Ptr[T]):
+    """One for each query of a batch."""
+
+
+class PerQueryDim[T](Ptr[T]):
+    """One for each reduced dimension of each of those."""
 
 
 class Packed[T](Ptr[T]):
@@ -77,6 +86,11 @@ class Scratch:
     excluded: Ptr[i64]
     excluded_count: int
     step: int  # its place in the escalation schedule
+
+    # The batch; see batch.py.
+    batch_points: PerQueryDim[f32]
+    batch_keys: PerQuery[i64]  # of each query's best group and its position
+    batch_order: PerQuery[i64]  # the same, sorted
 
     # Products with rows of a table.
     identity: PerTableRow[i32]  # 0, 1, 2 and so on: the list of all rows
@@ -198,6 +212,8 @@ def make_scratch(dim: int, entries: int, groups: int) -> np.ndarray:
         PerBlock: entries // 16,
         PerCodeword: 16 * MAX_REDUCED_DIM,
         PerTableRow: max(groups, MAX_REDUCED_DIM),
+        PerQuery: MAX_BATCH,
+        PerQueryDim: MAX_BATCH * MAX_REDUCED_DIM,
         Packed: PACKED_BYTES,
     }
     return _fill(Scratch, counts, iter(carve(list(_allocations(Scratch, counts)))))

@@ -7,15 +7,16 @@ finite. Results are shaped (queries, k), and places that cannot be filled are at
 import math
 
 from hashindex.kernels import candidates
+from hashindex.kernels.batch import order_queries, take_in_order
 from hashindex.kernels.distances import take_query
 from hashindex.kernels.filter_depth import first_deep_enough, measure_depth, route_at_likely_depth
 from hashindex.kernels.language import Ptr, exported, f32, i64, kernel
 from hashindex.kernels.masks import ALL_LANES
 from hashindex.kernels.packed import pack_candidates
-from hashindex.kernels.records import BIG, Job, SegmentView
+from hashindex.kernels.records import BIG, UNSURE, Job, SegmentView
 from hashindex.kernels.rerank import has_bounds, keep_best, measure_rejects, rerank
 from hashindex.kernels.route import prepare_scoring, project, route
-from hashindex.kernels.scratch import Scratch
+from hashindex.kernels.scratch import MAX_BATCH, Scratch
 from hashindex.kernels.select import MAX_KEY, key_number, key_score
 from hashindex.kernels.self_check import choose_bound
 from hashindex.kernels.simd import append_lanes, count_from, store
@@ -30,19 +31,27 @@ def search_batch(
     job: Job, scratch: Scratch, queries: Ptr[f32], count: int, ids: Ptr[i64], distances: Ptr[f32]
 ) -> int:
     """A query that no plan was deep enough for gets NaN as its first distance, and as its first id
-    the depth to ask for next.
+    the depth to ask for next; or UNSURE, if its preassigned candidates failed the self-check.
     """
+    ordered = bool(job.model) and job.model.groups < count <= MAX_BATCH  # fewer share little
+    status = order_queries(job, scratch, queries, count) if ordered else 0
+    if status:
+        return status
     unsettled = 0
-    for query in range(count):
-        if not take_query(job, scratch, queries + job.width * query):
+    for turn in range(count):
+        query = turn
+        if ordered:
+            query = take_in_order(job, scratch, queries, count, turn)
+        elif not take_query(job, scratch, queries + job.width * query):
             return -1 - query
-        if job.model:
+        elif job.model:
             project(job, scratch, job.model)
+        if job.model:
             prepare_scoring(scratch, job.model)
         needed = search_until_deep_enough(job, scratch, query)
         write_result(job, scratch, ids + job.k * query, distances + job.k * query)
         if needed:
-            ids[job.k * query] = max(needed, RESTART_STEP * job.plans[scratch.step].depth)
+            ids[job.k * query] = needed
             distances[job.k * query] = math.nan
             unsettled += 1
     return unsettled
@@ -51,7 +60,7 @@ def search_batch(
 @kernel
 def search_until_deep_enough(job: Job, scratch: Scratch, query: int) -> float:
     """Follow the escalation schedule until the results lie within a plan's depth. Returns 0, or
-    the depth that they need if the schedule ends too soon.
+    the depth to start over at if the schedule ends too soon, or UNSURE.
     """
     scratch.step = scratch.run_count = scratch.sampled_count = 0
     scratch.sample_stride, scratch.serial, scratch.excluded_ball = 1, scratch.serial + 1, False
@@ -63,10 +72,10 @@ def search_until_deep_enough(job: Job, scratch: Scratch, query: int) -> float:
         keep_best(job, scratch)
         needed, depth = measure_depth(job, scratch), job.plans[scratch.step].depth
         if needed <= depth:
-            return 0 if rerank_until_sure(job, scratch) else depth + 1
+            return 0 if rerank_until_sure(job, scratch) else UNSURE
         scratch.step = first_deep_enough(job, scratch.step, needed)
         if job.plans[scratch.step].depth < needed:
-            return needed
+            return max(needed, RESTART_STEP * job.plans[scratch.step].depth)
         candidates.list_unscanned(scratch, probes)  # marks the buckets of this pass
         probes = route(job, scratch, False)
 

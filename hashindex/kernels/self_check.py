@@ -31,7 +31,6 @@ SMALL_SAMPLE = 3
 CLEARLY = 2  # standard errors
 REACH = 3.2  # deviations: (1 - z / REACH)**3 / 2 is within 0.01 of the normal tail beyond z
 AIM = 0.5  # of the misses allowed, for the next pass, so that it seldom falls short again
-FAISS_TOLERANCE = 2  # times the misses allowed: its count is a rough one, and it must start over
 BISECTIONS = 3
 
 
@@ -116,6 +115,16 @@ def count_missed(scratch: Scratch, bound: float, limit: float, reach: float) -> 
 
 
 @kernel
+def measure_density(scratch: Scratch, centre: float) -> float:
+    """Candidates for each unit of estimate, among those from the centre up to the bound."""
+    count, gaps = 0, 1e-30
+    for i in range(scratch.error_count):
+        if scratch.noted_estimates[i] >= centre:
+            count, gaps = count + 1, gaps + scratch.estimate_bound - scratch.noted_estimates[i]
+    return count * count / gaps
+
+
+@kernel
 def choose_bound(job: Job, scratch: Scratch) -> float:
     """scratch.estimate_bound if it took in enough entries, and otherwise one that would."""
     count, bound = scratch.error_count, scratch.estimate_bound
@@ -131,9 +140,8 @@ def choose_bound(job: Job, scratch: Scratch) -> float:
     if job.preassigned:
         # FAISS reports nothing of the entries that it left out. They are taken to lie as densely
         # as its last candidates, and the chances are integrated over them.
-        density = count / max(bound - centre, 1e-30)
-        missed = density * reach * ((limit - bound) / reach) ** 4 / 8
-        return limit if missed > FAISS_TOLERANCE * allowed else bound
+        missed = measure_density(scratch, centre) * reach * ((limit - bound) / reach) ** 4 / 8
+        return limit if missed > allowed else bound
     missed = count_missed(scratch, bound, limit, reach)
     if missed > allowed:
         # Replicas swell the count twice over: a row that is missed counts once for each, and a

@@ -73,8 +73,6 @@ class Schedule(NamedTuple):
     start: int = 0
     """The plan that the filter's overall share calls for. With masks the kernel can tell better
     from each query's own buckets, so there may be shallower ones before it."""
-    scanned: float = 0
-    """The entries that this plan is expected to scan."""
 
 
 EXACT = Schedule(as_plans())
@@ -95,13 +93,16 @@ def schedule_by_recall(
     scarce = allowed < 0.2 * snapshot.firsts[-1] and point[COST] > allowed // 4
     if bitmaps and scarce and is_clustered(snapshot, bitmaps[0]):
         return EXACT
-    first = make_plan(calibration, point, depth)
-    plans = _list_affordable(snapshot, calibration, k, recall, selection)
-    deeper = plans["depth"] > first.depth
-    if selection.masks and not deeper.all():
-        start = min(int(plans["depth"].searchsorted(first.depth)), len(plans) - 1)
-        return Schedule(plans, start, point[SCANNED])
-    return Schedule(np.concatenate([as_plans(first), plans[deeper]]), 0, point[SCANNED])
+    # Rounded sizes let a schedule outlast the adds and removes that come between searches.
+    sizes = _round_down(int(snapshot.firsts[-1])), _round_down(allowed)
+    filtered = bitmaps is not None or selection.starts is not None
+    return _make_schedule(calibration, k, recall, depth, *sizes, filtered, bool(selection.masks))
+
+
+def _round_down(count: int) -> int:
+    """To six binary digits."""
+    dropped = max(count.bit_length() - 6, 0)
+    return count >> dropped << dropped
 
 
 def schedule_by_probes(
@@ -124,29 +125,43 @@ def _expect_depth(snapshot: Snapshot, k: int, selection: Selection) -> int:
     return depth if depth < snapshot.firsts[-1] and any(s.buckets for s in snapshot.segments) else 0
 
 
-def _list_affordable(
-    snapshot: Snapshot, calibration: Calibration, k: int, recall: float, selection: Selection
-) -> np.ndarray:
-    """The plans that are cheaper than exact search.
+@functools.lru_cache(maxsize=256)
+def _make_schedule(
+    calibration: Calibration,
+    k: int,
+    recall: float,
+    depth: int,
+    rows: int,
+    allowed: int,
+    filtered: bool,
+    masked: bool,
+) -> Schedule:
+    """The plan for this depth, and the deeper ones that are cheaper than exact search.
 
     A query whose results lie far deeper than the allowed share explains is among filtered-out
     rows, or unlike any. The router still ranks the buckets well, but takes them all for less
     likely than any threshold allows, so the query must also scan enough of them.
     """
-    rows = int(snapshot.firsts[-1])
+    point = find_point(calibration, depth, recall)
+    assert point is not None
+    first = as_plans(make_plan(calibration, point, depth))
     plans, scanned, costs = _list_plans(calibration, k, recall, rows.bit_length())
     if not len(plans):
-        return plans
-    plans, usual = plans.copy(), k * rows / selection.count
+        return Schedule(first)
+    plans, usual = plans.copy(), k * rows / allowed
     beyond = plans["depth"] / usual
     least = np.interp(usual * beyond**FAR_GROWTH, plans["depth"], scanned) * (beyond > FAR)
-    if selection.bitmaps is None and selection.starts is None:
+    if filtered:
+        plans["min_allowed_entries"], max_cost = least, DEEP_DISCOUNT * allowed
+    else:
         # Only out-of-distribution queries escalate, and most of those end in exact search anyway.
         plans["min_entries"], max_cost = np.maximum(plans["min_entries"], least), rows / 4
-    else:
-        plans["min_allowed_entries"], max_cost = least, DEEP_DISCOUNT * selection.count
     # Deep plans were measured on few queries, whose farthest is less far.
     plans["ood_radius"] = np.maximum.accumulate(plans["ood_radius"])
-    if selection.masks:  # candidates are then counted from k, not from the depth
+    if masked:  # candidates are then counted from k, not from the depth
         plans["margin"] = np.maximum(plans["margin"], plans["margin"][0])
-    return plans[(costs <= max_cost) & (plans["depth"] < rows)]
+    plans = plans[(costs <= max_cost) & (plans["depth"] < rows)]
+    deeper = plans["depth"] > first["depth"]
+    if masked and not deeper.all():
+        return Schedule(plans, min(int((plans["depth"] < first["depth"]).sum()), len(plans) - 1))
+    return Schedule(np.concatenate([first, plans[deeper]]))

@@ -11,11 +11,10 @@ import numpy as np
 from hashindex.core import constants, validation
 from hashindex.core.errors import DamagedIndexError
 from hashindex.core.results import Neighbours
-from hashindex.kernels.language import address
-from hashindex.kernels.records import Plan
+from hashindex.kernels.language import address, join_records
+from hashindex.kernels.records import Job
 from hashindex.kernels.search import search_batch, search_exact
 from hashindex.search.conditions import Conditions
-from hashindex.search.costs import scan_bytes
 from hashindex.search.exclusions import Exclusions
 from hashindex.search.filters import EachQuery, Filter, as_filters
 from hashindex.search.planning import EXACT, Schedule, schedule_by_probes, schedule_by_recall
@@ -27,9 +26,6 @@ from hashindex.state.snapshot import Snapshot
 FLOAT32, INT64, UINT8 = np.dtype(np.float32), np.dtype(np.int64), np.dtype(np.uint8)
 MAX_PREPARED = 256  # searches, for each filter
 MAX_DIRECT = 2 * QUERIES_PER_THREAD  # queries: more are spread over threads
-# Sorting a batch pays from this many queries, that each read this many bytes of codes, once the
-# codes no longer fit the processor's cache.
-MIN_TO_SORT, MIN_BYTES_TO_SORT, CACHE_BYTES = 64, 250e3, 40e6
 
 
 class Prepared(NamedTuple):
@@ -45,7 +41,7 @@ class Prepared(NamedTuple):
     """What the job points to."""
 
     def excluding(self, rows: np.ndarray, starts: np.ndarray) -> Prepared:
-        job = np.frombuffer(bytearray(self.job.view(np.uint8)), self.job.dtype)
+        job = join_records(Job, [self.job])
         job["excluded"], job["excluded_starts"] = address(rows), address(starts)
         selection = replace(self.selection, excluded=rows, starts=starts)
         return Prepared(self.kernel, job, self.k, self.schedule, selection, self)
@@ -239,35 +235,14 @@ class Searcher:
         return prepared
 
     def _scan(self, queries: np.ndarray, prepared: Prepared, **how: Any) -> tuple[np.ndarray, ...]:
-        k, (plans, start, _), selection = prepared.k, prepared.schedule, prepared.selection
+        k, (plans, start), selection = prepared.k, prepared.schedule, prepared.selection
         if not k or not len(queries):
             validation.check_values(queries, "query")
             return np.empty((len(queries), k), np.int64), np.empty((len(queries), k), np.float32)
-        order = self._sort_for_cache(queries, prepared.schedule, how["threads"])
-        found = self.scanner.search(
-            queries if order is None else queries[order],
-            k,
-            plans[start : start + 1] if self.scanner.preassigns else plans,
-            selection if order is None else selection.of_queries(order),
-            **how,
-        )
-        rows, distances = found if order is None else (x[np.argsort(order)] for x in found)
-        self._escalate(queries, prepared, (rows, distances), **how)
-        return rows, distances
-
-    def _sort_for_cache(
-        self, queries: np.ndarray, schedule: Schedule, threads: int
-    ) -> np.ndarray | None:
-        """An order in which queries find each other's buckets in cache, where that pays."""
-        model = self.snapshot.model
-        if len(queries) < MIN_TO_SORT or not model:
-            return None
-        entry = scan_bytes(model)
-        each, codes = schedule.scanned * entry, model.router.sizes.sum() * entry
-        if each < MIN_BYTES_TO_SORT or codes < CACHE_BYTES or len(queries) * each < 2 * codes:
-            return None
-        first = self.scanner.route(queries, 1, Plan(probes=1, groups=2), False, threads)[0][:, 0]
-        return np.argsort(model.group_of[first], kind="stable")
+        first = plans[start : start + 1] if self.scanner.preassigns else plans
+        found = self.scanner.search(queries, k, first, selection, **how)
+        self._escalate(queries, prepared, found, **how)
+        return found
 
     def _escalate(self, queries: np.ndarray, prepared: Prepared, found: Any, **how: Any) -> None:
         """Answer, in place, the queries that the kernel left unsettled. It has followed the whole

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import accumulate
 from typing import Any
 
@@ -22,6 +22,11 @@ from hashindex.state.rows import STORAGES
 from hashindex.state.segment import Segment
 
 ROUTINGS = ("learned", "regions")
+
+
+@lru_cache(maxsize=64)
+def _interpolate_ceiling(ceilings: tuple[float, ...], k: int) -> float:
+    return float(np.interp(np.log10(k), range(3), ceilings))
 
 
 @dataclass(frozen=True)
@@ -111,7 +116,7 @@ class Snapshot:
         return np.random.default_rng([self.settings.seed, self.size])
 
     def ceiling(self, k: int) -> float:
-        return float(np.interp(np.log10(k), range(3), self.ceilings))
+        return _interpolate_ceiling(self.ceilings, k)
 
     def by_segment(self, rows: np.ndarray) -> Iterator[tuple[Segment, np.ndarray, np.ndarray]]:
         """Each segment that has some of these rows, which they are, and its numbers for them."""

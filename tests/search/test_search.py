@@ -183,11 +183,9 @@ def test_within(saved, rows, queries, metric):
     assert len(index.within(queries[0], np.inf).ids) == len(rows)
 
 
-def test_ordering_a_batch_for_the_cache_changes_no_result(index, queries, monkeypatch):
+def test_ordering_a_batch_for_the_cache_changes_no_result(index, queries):
+    assert len(queries) > len(index._snapshot.model.groups.spans)
     exclude = index.search(queries, 2).ids
-    before = index.search(queries, exclude=exclude)
-    monkeypatch.setattr("hashindex.search.searcher.MIN_BYTES_TO_SORT", 0)
-    monkeypatch.setattr("hashindex.search.searcher.CACHE_BYTES", 0)
-    searcher = index._searcher
-    assert searcher._sort_for_cache(queries, searcher.prepared[2, None].schedule, 1) is not None
-    assert_same(index.search(queries, exclude=exclude), before)
+    together = index.search(queries, exclude=exclude, threads=1)
+    for query, own, *found in zip(queries, exclude, *together, strict=True):
+        assert_same(index.search(query, exclude=own), found)

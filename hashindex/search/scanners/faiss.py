@@ -9,7 +9,7 @@ import faiss
 import numpy as np
 
 from hashindex.core.vectors import chunks
-from hashindex.kernels.records import BIG, Plan
+from hashindex.kernels.records import BIG, UNSURE, Plan
 from hashindex.search.scanners.native import NativeScanner, SearchStats
 from hashindex.search.selection import Selection
 from hashindex.state.lists import Buckets
@@ -100,6 +100,26 @@ class FaissScanner(NativeScanner):
     """Here a plan's margin says how many times the depth is doubled to give the candidates."""
 
     preassigns = True
+
+    def search(
+        self,
+        queries: np.ndarray,
+        k: int,
+        plans: Any,
+        selection: Selection | None = None,
+        **how: Any,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """FAISS cannot go on from where it stopped. So a query that fails its self-check is
+        searched again by our own kernels, which rerank as much as that check calls for.
+        """
+        rows, distances = super().search(queries, k, plans, selection, **how)
+        if len(unsure := np.flatnonzero(np.isnan(distances[:, 0]) & (rows[:, 0] == UNSURE))):
+            own = NativeScanner(self.dim, self.metric, self.segments, self.model)
+            selection = selection and selection.of_queries(unsure)
+            rows[unsure], distances[unsure] = own.search(
+                queries[unsure], k, plans, selection, **how
+            )
+        return rows, distances
 
     def lists(self, segment: Segment, probes: int, count: int) -> Lists:
         """What is to find `count` candidates among so many of the segment's buckets."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,9 @@ import numpy as np
 from hashindex.core.metrics import Metric
 from hashindex.core.threads import spread
 from hashindex.core.validation import bad_value, check_values
-from hashindex.kernels.language import Kernel, address, dtype_of, make_record
+from hashindex.kernels.language import Kernel, address, join_records, make_record
 from hashindex.kernels.records import Job, Plan, SegmentView
-from hashindex.kernels.scratch import Pool
+from hashindex.kernels.scratch import MAX_BATCH, Pool
 from hashindex.kernels.search import route_batch, search_batch, search_exact
 from hashindex.search.planning import as_plans
 from hashindex.search.selection import Selection
@@ -49,9 +50,8 @@ class NativeScanner:
         """Routes by the model if there is one, and otherwise by the hasher's regions."""
         self.dim, self.metric, self.segments = dim, metric, segments
         self.model, self.hashing = model, hashing
-        self.firsts = np.cumsum([0, *(segment.rows.count for segment in segments)])
-        joined = bytearray().join(segment.record.data for segment in segments)
-        self._views = np.frombuffer(joined, dtype_of(SegmentView))
+        self.firsts = np.array([0, *accumulate([segment.rows.count for segment in segments])])
+        self._views = join_records(SegmentView, [segment.record for segment in segments])
         self._views["first"] = self.firsts[:-1]
         self._model = model and model.record
         lists = [s.buckets for s in segments if s.buckets]
@@ -82,7 +82,7 @@ class NativeScanner:
         """A Job record, and the arrays that must be kept alive for as long as it is used."""
         views = self._views
         if selection.bitmaps is not None:
-            views = views.copy()
+            views = join_records(SegmentView, [views])
             views["allowed"] = [address(bits) for bits in selection.bitmaps]
             views["masks"] = [address(masks) for masks in selection.masks] or 0
         masked = selection.masks and not self.preassigns
@@ -139,7 +139,7 @@ class NativeScanner:
         # Ctrl-C is heard between runs, and preassigned candidates are held for one run only.
         longest = 256
         if len(schedule) and self.model:
-            longest = 1 + 50_000 // max(schedule["depth"][0], 24) if preassigning else 4096
+            longest = 1 + 50_000 // max(schedule["depth"][0], 24) if preassigning else MAX_BATCH
         spread(search_run, _split(len(queries), threads, longest), threads)
         return ids, distances
 
