@@ -1,7 +1,8 @@
 """Long work that is done a slice at a time, within the calls that wait for it.
 
-The work has a thread only to keep its stack. It never runs beside its caller, so it takes no core
-from searches, and a fork or an exit never finds it inside a library.
+The work has a thread only to keep its stack. It does not run beside its caller, except up to its
+next pause after Ctrl-C. So it takes no core from searches, and a fork or an exit does not find it
+inside a library.
 """
 
 import threading

@@ -21,7 +21,9 @@ from hashindex.kernels.select import key_score
 
 NEARLY_ALL = 0.9  # of the rows allowed: beyond this, a guess from the buckets does not pay
 MIN_LOCAL_SHARE = 1 / 32  # of the filter's overall share: the least that a guess assumes
-BALL_SHARE = 0.975  # of the filtered-out rows before the last result, that precede the first too
+# A filter has removed a ball around the query if, of the filtered-out rows that are nearer than the
+# last result, this share is nearer than the first too.
+BALL_SHARE = 0.975
 OOD_ESCALATION = 12  # times the depth: far from all rows, the router is surest and most wrong
 MAX_ESCALATION = 4  # times the depth: after too shallow a pass, results seem deeper than they are
 

@@ -29,8 +29,9 @@ SURPLUS = 1.4  # buckets for more rows of the same kind, which are likely to fol
 
 
 def is_worthwhile(snapshot: Snapshot) -> bool:
-    """Whether the rows that have come since training crowd into under half of the buckets. A
-    trained router has no weights for new buckets, so it cannot be extended.
+    """Whether the rows that have come since training crowd together: two of them share a bucket
+    twice as often as if they had spread like the older rows. A trained router has no weights for
+    new buckets, so it cannot be extended.
     """
     model, later = (
         snapshot.model,

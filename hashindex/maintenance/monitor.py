@@ -1,7 +1,7 @@
 """Measuring whether a changing index still delivers its recall, and at what cost.
 
 The monitor keeps a reservoir of held-out queries, and merges each new row into their true
-neighbours. A check searches for them, and for some of the newest rows, as a user's search would.
+neighbours. A check searches for them, and for some of the newest rows, by a calibrated plan.
 """
 
 from dataclasses import replace
@@ -12,6 +12,7 @@ import numpy as np
 from hashindex.calibration import ground_truth, targets
 from hashindex.calibration.ground_truth import GroundTruth
 from hashindex.calibration.near_duplicates import exclude_near_duplicates
+from hashindex.calibration.sweep import estimate_recall
 from hashindex.calibration.targets import CHECK_QUERIES, CHECK_RECALL, RECENT_WEIGHT, Chosen
 from hashindex.core.options import Options
 from hashindex.search.scanners import make_scanner
@@ -35,6 +36,10 @@ class Report(NamedTuple):
     """Whether the last so many rows do, as queries."""
     cost: float
 
+    @property
+    def all_hold(self) -> bool:
+        return self.holds and self.newest_hold
+
 
 def is_due(snapshot: Snapshot, checked: int = 0) -> bool:
     """`checked` is what `changes` was at a check that the snapshot does not record."""
@@ -50,8 +55,8 @@ def _choose_newest(snapshot: Snapshot, count: int) -> np.ndarray:
 
 
 def _holds(recalls: np.ndarray, standard_errors: int) -> bool:
-    error = recalls.std() / len(recalls) ** 0.5
-    return bool(recalls.mean() + standard_errors * error >= CHECK_RECALL)
+    mean, error = estimate_recall(recalls, np.ones(len(recalls)), 10)
+    return mean + standard_errors * error >= CHECK_RECALL
 
 
 class Monitor:
@@ -127,4 +132,4 @@ class Monitor:
         """For the ten nearest. It takes a k of 100 to tell which are near-duplicates."""
         truths = targets.find_truths(snapshot, self._options, {k: CHECK_QUERIES}, chosen)
         truths = exclude_near_duplicates(truths, snapshot.settings.metric)
-        return truths[min(truths)].head(CHECK_QUERIES, 10)
+        return truths.get(10, truths[k]).head(CHECK_QUERIES, 10)

@@ -29,7 +29,7 @@ MAX_GROWTH, MAX_EXTENSION = 2.5, 3.0  # since any buckets were trained, and sinc
 MAX_SLOWDOWN = 1.85  # against a fresh build
 CALIBRATE_AFTER = 0.7  # of the rows have changed; the monitor watches only one k and one recall
 SLICE_SECONDS, SLICE_ROWS = 0.5, 1000  # a larger change works for longer, in proportion
-MAX_REPLAYED = 4 * SLICE_ROWS  # in one change; more are replayed in slices too
+MAX_REPLAYED = 4 * SLICE_ROWS  # for each slice of a change; more are replayed in slices too
 
 type Restored = tuple[Snapshot, Monitor]
 
@@ -42,6 +42,7 @@ class Maintainer:
         self._monitor = Monitor(scanner, options)
         self._work: Sliced[Restored] | None = None
         self._meanwhile = Unsaved()
+        self._slices, self._seconds_left = 1.0, 0.0  # that the current change may take
 
     def note_ids(self, *changed: np.ndarray) -> None:
         if self._work:
@@ -61,19 +62,21 @@ class Maintainer:
         if (loaded or emptied) if after.trained_rows else after.size >= pipeline.MIN_ROWS_TO_TRAIN:
             self._monitor, self._work = Monitor(self._scanner, self._options), None
             return training.retrain(after, self._scanner, self._options, fast=not loaded)
-        seconds = SLICE_SECONDS * max((after.changes - before.changes) / SLICE_ROWS, 1)
-        if self._work and self._work.is_alive:
-            after, seconds = self._advance(after, seconds), 0
-        else:
-            # A check stays due until its work is done. If it was due already, then another process
-            # left that work unfinished, as each of a series of short-lived ones would.
-            self._work, seconds = None, math.inf if monitor.is_due(before) else seconds
-        if after.trained_rows and not self._work and _is_outgrown(after):
-            after = self._start(after, _retrain, seconds)
+        if self._work and not self._work.is_alive:
+            self._work = None
+        # Work that was due before this change was left unfinished by another process, as it would
+        # be by each of a series of short-lived ones. So it is done in one go.
+        left = not self._work and (monitor.is_due(before) or _is_outgrown(before))
+        self._slices = max((after.changes - before.changes) / SLICE_ROWS, 1)
+        self._seconds_left = math.inf if left else SLICE_SECONDS * self._slices
+        if self._work:
+            after = self._advance(after)
+        if not self._work and _is_outgrown(after):
+            after = self._start(after, _retrain)
         after = self._compact(after)
         if after.trained_rows and self._monitor.is_due(after):
             with self._options.limits(after.size):
-                return self._check(after, seconds)
+                return self._check(after)
         return after
 
     def _compact(self, before: Snapshot) -> Snapshot:
@@ -84,22 +87,22 @@ class Maintainer:
             self._monitor.follow(before, after)
         return after
 
-    def _check(self, snapshot: Snapshot, seconds: float) -> Snapshot:
+    def _check(self, snapshot: Snapshot) -> Snapshot:
         later = int(snapshot.firsts[-1]) - snapshot.trained_rows
         report = self._monitor.check(
             snapshot, min(snapshot.changes - snapshot.changes_checked, later)
         )
-        if not (report.holds and report.newest_hold):
+        if not report.all_hold:
             self._work = None
             snapshot, self._monitor = _restore(snapshot, self._scanner, self._options, report)
             return snapshot
         if self._work:
             return snapshot
-        if _is_slow(snapshot, report) or snapshot.changes > CALIBRATE_AFTER * snapshot.size:
-            return self._start(snapshot, partial(_restore, report=report), seconds)
+        if _is_slow(snapshot, report) or _is_stale(snapshot):
+            return self._start(snapshot, partial(_restore, report=report))
         return replace(snapshot, changes_checked=snapshot.changes)
 
-    def _start(self, snapshot: Snapshot, work: Callable[..., Restored], seconds: float) -> Snapshot:
+    def _start(self, snapshot: Snapshot, work: Callable[..., Restored]) -> Snapshot:
         self._meanwhile, run = Unsaved(), partial(work, snapshot, self._scanner, self._options)
         # A small index takes no time, and one that memory does not hold leaves files meanwhile.
         room = training.count_room(snapshot, self._options)
@@ -108,16 +111,17 @@ class Maintainer:
             return snapshot
         with self._options.limits(snapshot.size):
             self._work = Sliced(run)
-        return self._advance(snapshot, seconds)
+        return self._advance(snapshot)
 
-    def _advance(self, snapshot: Snapshot, seconds: float) -> Snapshot:
+    def _advance(self, snapshot: Snapshot) -> Snapshot:
         assert self._work
+        seconds, self._seconds_left = self._seconds_left, 0
         with self._options.limits(snapshot.size):
             if not (result := self._work.advance(seconds)):
                 return snapshot
         trained, self._work = result[0], None
-        if sum(map(len, self._meanwhile.ids)) > MAX_REPLAYED:
-            return self._start(snapshot, partial(_catch_up, trained, self._meanwhile), 0)
+        if sum(map(len, self._meanwhile.ids)) > MAX_REPLAYED * self._slices:
+            return self._start(snapshot, partial(_catch_up, trained, self._meanwhile))
         self._monitor = result[1]
         return replay_changes(trained, snapshot, self._meanwhile)
 
@@ -134,7 +138,11 @@ def _compact_later(snapshot: Snapshot, options: Options) -> Snapshot:
 def _is_outgrown(snapshot: Snapshot) -> bool:
     once, base = snapshot.full_training_rows, snapshot.segments[: snapshot.base_segments]
     most = min(MAX_GROWTH * snapshot.trained_rows, MAX_EXTENSION * once)
-    return snapshot.size >= most or has_many_removed(*base, once=once)
+    return bool(base) and (snapshot.size >= most or has_many_removed(*base, once=once))
+
+
+def _is_stale(snapshot: Snapshot) -> bool:
+    return snapshot.changes > CALIBRATE_AFTER * snapshot.size
 
 
 def _is_slow(snapshot: Snapshot, report: Report) -> bool:
@@ -159,15 +167,16 @@ def _catch_up(
 
 
 def _restore(snapshot: Snapshot, scanner: str, options: Options, report: Report) -> Restored:
-    """Try the cheaper remedies that may serve, in turn, until the result passes a check."""
+    """Try the cheaper remedies that may serve, in turn, until the result passes a check. The
+    last resort is to train again, which ends by measuring the recall afresh.
+    """
     mended, room = snapshot, training.count_room(snapshot, options)
     watching = Monitor(scanner, options)
     if extend.is_worthwhile(mended) and mended.size - mended.full_training_rows <= room:
         mended = extend.add_buckets(mended, scanner, room, options.threads)
         mended = replace(mended, model=refit_router(mended, watching.find_truth(mended)))
         report = watching.check(mended, report.newest)
-    stale = mended.changes > CALIBRATE_AFTER * mended.size
-    if (stale or not (report.holds and report.newest_hold)) and not _is_slow(mended, report):
+    if (_is_stale(mended) or not report.all_hold) and not _is_slow(mended, report):
         mended = training.recalibrate(mended, scanner, options, FAST_QUERY_COUNTS)
         report = watching.check(mended, report.newest)
     # Training on more rows than memory holds costs too much to do for the newest few.

@@ -13,14 +13,13 @@ from hashindex.core.memory import file_backed
 from hashindex.core.options import Options
 from hashindex.core.part import Column
 from hashindex.maintenance import monitor, training
-from hashindex.outofcore.budget import Budget
 from hashindex.state.changes import take_metadata
 from hashindex.state.segment import Segment
 from hashindex.state.snapshot import Snapshot
 
 
 def purge(before: Snapshot, scanner: str, options: Options) -> Snapshot:
-    fits = before.size <= Budget.of(options.memory).rows_in_memory(before.settings.dim)
+    fits = before.size <= training.count_room(before, options)
     with contextlib.nullcontext() if fits else file_backed(Path(tempfile.gettempdir())):
         segments = tuple(_rewrite(before, s, options.threads) for s in before.segments if s.size)
     held, dropped = before.held_out, int(before.firsts[-1]) - before.size

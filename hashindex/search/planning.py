@@ -158,8 +158,6 @@ def _make_schedule(
         plans["min_entries"], max_cost = np.maximum(plans["min_entries"], least), rows / 4
     # Deep plans were measured on few queries, whose farthest is less far.
     plans["ood_radius"] = np.maximum.accumulate(plans["ood_radius"])
-    if masked:  # candidates are then counted from k, not from the depth
-        plans["margin"] = np.maximum(plans["margin"], plans["margin"][0])
     plans = plans[(costs <= max_cost) & (plans["depth"] < rows)]
     deeper = plans["depth"] > first["depth"]
     if masked and not deeper.all():

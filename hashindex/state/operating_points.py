@@ -52,11 +52,8 @@ class Calibration(Part):
             if floor is not None:
                 point[ROUTING] = np.maximum(point[ROUTING], floor[ROUTING])
         # Deeper than this, few queries were measured, and rows may have come since.
-        if point is not None and k > 100:
-            if self.queries < MANY_QUERIES:
-                point[MIN_ENTRIES] = max(point[MIN_ENTRIES], point[SCANNED] / 2)
-            if (floor := self._between(100, recall)) is not None:
-                point[MARGIN] = max(point[MARGIN], floor[MARGIN])
+        if point is not None and k > REGION_KS[-1] and self.queries < MANY_QUERIES:
+            point[MIN_ENTRIES] = max(point[MIN_ENTRIES], point[SCANNED] / 2)
         return point
 
     def get_shifts(self, k: int) -> np.ndarray | None:
@@ -115,7 +112,7 @@ def _extrapolate(point: np.ndarray, k: int) -> np.ndarray:
     """
     factor = k / point[K]
     point[[K, GROUPS]] = k, ALL_GROUPS
-    point[[THRESHOLD, MARGIN]] += 1.5 * math.log(factor), 0.5
+    point[THRESHOLD] += 1.5 * math.log(factor)
     point[[PROBES, SCANNED, COST]] *= factor**1.2, factor**GROWTH, factor**GROWTH
     point[MIN_ENTRIES] = point[SCANNED]
     return point

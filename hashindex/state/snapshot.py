@@ -95,7 +95,7 @@ class Snapshot:
     full_training_cost: float = 0.0
     """What a search cost just after that."""
     changes: int = 0
-    """How many rows have come or gone since the last calibration. Some count many times."""
+    """How many rows have come or gone since the last calibration. A purge counts them again."""
     changes_checked: int = 0
     """What `changes` was when recall was last checked."""
     ceilings: tuple[float, ...] = (1.0, 1.0, 1.0)
