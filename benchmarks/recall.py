@@ -88,7 +88,8 @@ def judge(*groups: np.ndarray) -> list[str]:
 def time_against_tuned(index: Index, queries: np.ndarray, sample: np.ndarray) -> str:
     """At the default recall and k, as a multiple of the time that it takes after `tune`."""
     (tuned := copy.copy(index)).tune(sample)
-    ours, best = seconds(*(functools.partial(i.search, queries, threads=1) for i in (index, tuned)))
+    searches = (functools.partial(i.search, queries, threads=1) for i in (index, tuned))
+    ours, best = seconds(*searches, rounds=3)
     return f"{ours / best:.1f}"
 
 
@@ -101,7 +102,7 @@ def show(headings: list[str], lines: list[list[str]], *more: str) -> None:
 @click.argument("sets", nargs=-1)
 @click.option("--timed", is_flag=True, help="Also tune an index to each kind, which is slow.")
 def kinds(sets: tuple[str, ...], timed: bool) -> None:
-    """The worst of 25 kinds of held-out row, and queries that are made from such rows."""
+    """Held-out rows, the worst of their 25 kinds, and queries that are made from such rows."""
     lines, rng = [], np.random.default_rng(0)
     for name in sets or SETS:
         data = load(name)
@@ -121,6 +122,7 @@ def kinds(sets: tuple[str, ...], timed: bool) -> None:
         for scanner, index in with_each_scanner(built):
             recalls = measure(index, held)
             each = (recalls[..., labels == kind] for kind in np.unique(labels))
+            lines.append([name, "all", scanner, *judge(recalls), ""])
             lines.append([name, "worst kind", scanner, *judge(*each), ""])
             for how, queries in made.items():
                 queries, sample = np.split(queries, [QUERIES])

@@ -46,7 +46,7 @@ def list_learned_plans(trace: Trace, try_margin: TryMargin, stride: int) -> Iter
     thresholds = np.quantile(needs, 1 - ROUTING_MISSES, method="higher")
     thresholds = thresholds[: max((thresholds < np.inf).sum(), 2)]
     thresholds = thresholds.clip(known.min(initial=0), known.max(initial=0)) + 1e-3
-    scanned = [trace.sizes[routes <= threshold].sum() / len(routes) for threshold in thresholds]
+    scanned = [trace.count_entries(threshold + allowance) / len(routes) for threshold in thresholds]
     # What it is worth paying for each unit of recall, from the slope of the routing curve.
     slopes = -np.gradient(scanned) / np.gradient(ROUTING_MISSES[: len(thresholds)])
     prices = np.maximum.accumulate(slopes) * scan_bytes(model)

@@ -27,8 +27,7 @@ from hashindex.kernels.simd import (
 )
 
 MIN_CANDIDATES = 12  # to measure a spread on, even for a smaller k
-SMALL_SAMPLE = 3
-CLEARLY = 2  # standard errors
+SMALL_SAMPLE = 3  # a deviation is widened by this over the sample's size, as Student's t is
 REACH = 3.2  # deviations: (1 - z / REACH)**3 / 2 is within 0.01 of the normal tail beyond z
 AIM = 0.5  # of the misses allowed, for the next pass, so that it seldom falls short again
 BISECTIONS = 3
@@ -62,12 +61,13 @@ def note_errors(job: Job, scratch: Scratch, distances: Ptr[f32], count: int) -> 
 
 
 @kernel
-def fit_errors(scratch: Scratch) -> tuple[float, float, float, float]:
+def fit_errors(scratch: Scratch, k: int, last: float) -> tuple[float, float, float, float]:
     """Regress the true scores on the estimates. Gives both means, the slope and the deviation.
 
-    The slope is 1 unless it is clearly less, as it is where the estimates are mostly noise. The
-    deviation is on the side of rows that are nearer than they seemed, and is widened for a small
-    sample, as Student's t is about two deviations out.
+    The slope is 1 unless it is less by a standard error, as it is where the estimates are mostly
+    noise. The deviation is on the side of rows that are nearer than they seemed. It is widened for
+    a small sample, and for a long tail: one in which the `last` result's score, though it is the
+    k-th of this sample, would seem rarer than that.
     """
     estimates, errors, count = scratch.noted_estimates, scratch.errors, scratch.error_count
     centre = mean = 0.0
@@ -78,12 +78,15 @@ def fit_errors(scratch: Scratch) -> tuple[float, float, float, float]:
     for i in range(count):
         x, y = estimates[i] - centre, errors[i] - mean
         xx, xy, yy = xx + x * x, xy + x * y, yy + y * y
-    fall = min(max(-xy / xx - CLEARLY * math.sqrt(yy / xx / count), 0.0), 0.9)
-    squares = 0.0
+    fall = min(max(-xy / xx - math.sqrt(yy / xx / count), 0.0), 0.9)
+    squares = worst = 0.0
     for i in range(count):
         below = min(errors[i] - mean + fall * (estimates[i] - centre), 0.0)
-        squares += below * below
+        squares, worst = squares + below * below, max(worst, -below)
     deviation = math.sqrt(2 * squares / (count - 1)) * (1 + SMALL_SAMPLE / count)
+    if count > 2 * k:
+        lead = min(worst, centre + mean - last)
+        deviation = max(deviation, lead / REACH / (1 - (k / count) ** (1 / 3)))
     return centre, centre + mean, 1 - fall, deviation
 
 
@@ -131,10 +134,11 @@ def choose_bound(job: Job, scratch: Scratch) -> float:
     allowed = job.k * job.plans[scratch.step].miss_rate
     if count < 2 or not allowed:
         return bound
-    centre, mean, slope, deviation = fit_errors(scratch)
-    reach = REACH * deviation / slope
     a, b = score_terms(job, scratch)
-    limit = centre + (scratch.bound * (a + b * scratch.bound) - mean) / slope + reach
+    last = scratch.bound * (a + b * scratch.bound)
+    centre, mean, slope, deviation = fit_errors(scratch, job.k, last)
+    reach = REACH * deviation / slope
+    limit = centre + (last - mean) / slope + reach
     if not (bound < limit < MAX_SCORE and reach > 1e-30):
         return bound
     if job.preassigned:

@@ -16,10 +16,6 @@ from hashindex.calibration.sweep import estimate_recall
 from hashindex.calibration.targets import CHECK_QUERIES, CHECK_RECALL, RECENT_WEIGHT, Chosen
 from hashindex.core.options import Options
 from hashindex.search.scanners import make_scanner
-from hashindex.search.scanners.native import NativeScanner
-from hashindex.state.ids import Ids
-from hashindex.state.rows import Rows
-from hashindex.state.segment import Segment
 from hashindex.state.snapshot import Snapshot
 
 # These trade the rate of adds for how soon a fault is seen; see `benchmarks.updates`.
@@ -87,21 +83,23 @@ class Monitor:
             self._drawn_from, self._covered = 0, int(after.firsts[-1])
 
     def _merge_new_rows(self, snapshot: Snapshot) -> GroundTruth:
-        settings = snapshot.settings
         truth = self._truth = self._truth or self._guess_truth(snapshot)
-        if not len(new := np.arange(self._covered, snapshot.firsts[-1])):
+        if self._covered >= snapshot.firsts[-1]:
             return truth
-        segment = Segment(Rows.of(snapshot.vectors(new), settings.metric, "float32"), Ids.of(new))
-        rows, distances = NativeScanner(settings.dim, settings.metric, [segment]).search(
-            truth.queries, truth.k, None, numbered=False, threads=self._options.threads
+        start = snapshot.firsts.searchsorted(self._covered, "right") - 1
+        newer = targets.ignore_removals(replace(snapshot, segments=snapshot.segments[start:]))
+        rows, distances = make_scanner(newer).search(
+            truth.queries, truth.k, None, threads=self._options.threads
         )
+        rows += snapshot.firsts[start]
+        distances[rows < self._covered] = np.inf
         rows, distances = np.hstack([truth.rows, rows]), np.hstack([truth.distances, distances])
         best = distances.argsort(axis=1, kind="stable")[:, : truth.k]
         truth.rows, truth.distances = (np.take_along_axis(x, best, 1) for x in (rows, distances))
         # Most rows are near few queries. But a long one under inner product, or one in the middle
         # of the rest, is a neighbour of queries all over the index.
         self._turnover += (best >= truth.k).sum() / max(best.size, 1)
-        self._covered += len(new)
+        self._covered = int(snapshot.firsts[-1])
         return truth
 
     def is_due(self, snapshot: Snapshot) -> bool:

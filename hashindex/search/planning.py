@@ -39,6 +39,12 @@ def as_plans(*plans: Plan) -> np.ndarray:
     return np.array(list(plans), dtype_of(Plan))
 
 
+def as_schedule(plans: np.ndarray | Plan | None, k: int) -> np.ndarray:
+    if isinstance(plans, Plan):
+        return as_plans(plans._replace(depth=max(k, plans.depth)))
+    return as_plans() if plans is None else plans
+
+
 def make_plan(calibration: Calibration, point: np.ndarray, depth: int) -> Plan:
     # Points are measured without the self-check, the guard and the shifts. With those on, plans
     # would probe less, and queries unlike the rows were measured to lose by that.

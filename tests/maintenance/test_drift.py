@@ -1,5 +1,6 @@
 """Rows of new kinds, which maintenance gives buckets of their own."""
 
+import copy
 from itertools import pairwise
 
 import numpy as np
@@ -147,3 +148,25 @@ def test_a_query_further_out_than_any_in_calibration_is_searched_for_harder(save
     nearest /= np.linalg.norm(queries, axis=1) if metric == "ip" else 1
     out = queries[nearest > as_plan(index._searcher.calibration.find_point(10, 0.95)).ood_radius]
     assert len(out) > 100 and recall(index.search(out), rows, out, metric) >= 0.935
+
+
+def test_an_index_of_near_duplicates_passes_its_checks():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(1260, 16)).repeat(5, axis=0) + 0.01 * rng.normal(size=(6300, 16))
+    index = Index.build(rows[:6000])
+    model = index._snapshot.model
+    for batch in np.split(rows[6000:], 2):
+        index.add(batch)
+        assert index._snapshot.changes_checked == index._snapshot.changes > 0
+    assert index._snapshot.model is model
+
+
+def test_one_unlucky_new_row_does_not_bring_a_retraining():
+    rng = np.random.default_rng(0)
+    built = Index.build(rng.normal(size=(12_000, 16)))
+    for row in rng.normal(size=(12, 16)):
+        index = copy.copy(built)
+        index.add(row)
+        index.remove(range(250))
+        assert index._snapshot.changes_checked == 251
+        assert index._snapshot.model is built._snapshot.model

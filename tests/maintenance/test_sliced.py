@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_info
 
 from hashindex import Index
 from hashindex.core.sliced import Sliced, pause
-from hashindex.maintenance import policy, training
+from hashindex.maintenance import monitor, policy, training
 
 ROWS = clustered(15_000)
 
@@ -60,6 +60,24 @@ def test_changes_made_meanwhile_are_kept(retraining, queries, replayed_at_once, 
     everything = np.zeros((21_000, 32), np.float32)
     everything[index.ids] = list(stored.values())
     assert recall(index.search(queries), everything, queries, "l2", index.ids) >= 0.94
+
+
+def test_a_run_of_large_changes_does_not_put_off_the_result(retraining, monkeypatch):
+    monkeypatch.setattr(policy, "SLICE_SECONDS", 1e3)
+    for _ in range(2):
+        retraining.add(ROWS[7000:11_100], ids=range(7000, 11_100))
+    assert retraining._snapshot.full_training_rows >= 12_700
+
+
+def test_work_that_began_between_checks_is_finished_by_the_next_process(
+    nearly_outgrown, monkeypatch
+):
+    monkeypatch.setattr(policy, "SLICE_SECONDS", 1e-9)
+    index = copy.copy(nearly_outgrown)
+    index.add(ROWS[12_400:12_510])
+    assert index._maintainer._work and not monitor.is_due(index._snapshot)
+    (reopened := copy.copy(index)).add(ROWS[-1])
+    assert reopened._snapshot.full_training_rows == 12_511
 
 
 def test_work_that_a_process_leaves_is_finished_by_the_next_change(retraining, tmp_path):

@@ -188,4 +188,4 @@ def test_ordering_a_batch_for_the_cache_changes_no_result(index, queries):
     exclude = index.search(queries, 2).ids
     together = index.search(queries, exclude=exclude, threads=1)
     for query, own, *found in zip(queries, exclude, *together, strict=True):
-        assert_same(index.search(query, exclude=own), found)
+        assert_same(index.search(query, exclude=own), type(together)(*found))

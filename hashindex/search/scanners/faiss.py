@@ -10,6 +10,7 @@ import numpy as np
 
 from hashindex.core.vectors import chunks
 from hashindex.kernels.records import BIG, UNSURE, Plan
+from hashindex.search.planning import as_schedule
 from hashindex.search.scanners.native import NativeScanner, SearchStats
 from hashindex.search.selection import Selection
 from hashindex.state.lists import Buckets
@@ -19,6 +20,7 @@ from hashindex.state.segment import Segment
 TRAINING_ROWS = 4096
 NARROW = 96  # up to this width each dimension gets 4 bits; beyond it, each pair
 FIRST_WIDTH = 64
+RETRY_MISSES = 0.25  # of those allowed, since our kernels then have no calibrated margin
 
 
 @contextlib.contextmanager
@@ -114,11 +116,11 @@ class FaissScanner(NativeScanner):
         """
         rows, distances = super().search(queries, k, plans, selection, **how)
         if len(unsure := np.flatnonzero(np.isnan(distances[:, 0]) & (rows[:, 0] == UNSURE))):
-            own = NativeScanner(self.dim, self.metric, self.segments, self.model)
-            selection = selection and selection.of_queries(unsure)
-            rows[unsure], distances[unsure] = own.search(
-                queries[unsure], k, plans, selection, **how
-            )
+            native = NativeScanner(self.dim, self.metric, self.segments, self.model)
+            plans = as_schedule(plans, k).copy()
+            plans["miss_rate"] *= RETRY_MISSES
+            own = selection and selection.of_queries(unsure)
+            rows[unsure], distances[unsure] = native.search(queries[unsure], k, plans, own, **how)
         return rows, distances
 
     def lists(self, segment: Segment, probes: int, count: int) -> Lists:

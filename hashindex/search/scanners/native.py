@@ -15,7 +15,7 @@ from hashindex.kernels.language import Kernel, address, join_records, make_recor
 from hashindex.kernels.records import Job, Plan, SegmentView
 from hashindex.kernels.scratch import MAX_BATCH, Pool
 from hashindex.kernels.search import route_batch, search_batch, search_exact
-from hashindex.search.planning import as_plans
+from hashindex.search.planning import as_plans, as_schedule
 from hashindex.search.selection import Selection
 from hashindex.state.fitted_hasher import Hashing, region_keys
 from hashindex.state.model import Model
@@ -117,9 +117,7 @@ class NativeScanner:
         """By a schedule, by one plan, or exactly. With `numbered`, results are row numbers, not
         ids. A query that no plan was deep enough for is marked as `search_batch` describes.
         """
-        if isinstance(plans, Plan):
-            plans = as_plans(plans._replace(depth=max(k, plans.depth)))
-        schedule, chosen = as_plans() if plans is None else plans, selection or Selection()
+        schedule, chosen = as_schedule(plans, k), selection or Selection()
         ids, distances = np.empty((len(queries), k), np.int64), np.empty((len(queries), k), "f4")
         kernel = search_batch if len(schedule) else search_exact
         preassigning = kernel is search_batch and self.preassigns
