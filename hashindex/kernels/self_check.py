@@ -119,7 +119,9 @@ def count_missed(scratch: Scratch, bound: float, limit: float, reach: float) -> 
 
 @kernel
 def measure_density(scratch: Scratch, centre: float) -> float:
-    """Candidates for each unit of estimate, among those from the centre up to the bound."""
+    """Entries for each unit of estimate beyond the bound. They lie ever more densely, so this is
+    twice the density of the candidates between the centre and the bound.
+    """
     count, gaps = 0, 1e-30
     for i in range(scratch.error_count):
         if scratch.noted_estimates[i] >= centre:
@@ -142,8 +144,7 @@ def choose_bound(job: Job, scratch: Scratch) -> float:
     if not (bound < limit < MAX_SCORE and reach > 1e-30):
         return bound
     if job.preassigned:
-        # FAISS reports nothing of the entries that it left out. They are taken to lie as densely
-        # as its last candidates, and the chances are integrated over them.
+        # FAISS reports nothing of the entries that it left out, so the chances are integrated.
         missed = measure_density(scratch, centre) * reach * ((limit - bound) / reach) ** 4 / 8
         return limit if missed > allowed else bound
     missed = count_missed(scratch, bound, limit, reach)
