@@ -157,6 +157,7 @@ def _make_schedule(
     plans, usual = plans.copy(), k * rows / allowed
     beyond = plans["depth"] / usual
     least = np.interp(usual * beyond**FAR_GROWTH, plans["depth"], scanned) * (beyond > FAR)
+    max_cost: float
     if filtered:
         plans["min_allowed_entries"], max_cost = least, DEEP_DISCOUNT * allowed
     else:
