@@ -109,7 +109,7 @@ def _packer(record: type) -> struct.Struct:
 
 
 def address(array: np.ndarray | None) -> int:
-    """Read where NumPy's C structure keeps it. `array.ctypes.data` takes five times as long, and
+    """Read where NumPy's C structure keeps it. `array.ctypes.data` takes three times as long, and
     the first search after each change asks for dozens.
     """
     return 0 if array is None else c_ssize_t.from_address(id(array) + object.__basicsize__).value
