@@ -49,10 +49,11 @@ class ModelTrainer:
         options: Options,
         rng: np.random.Generator,
     ) -> None:
-        self.sample, self.projection, self.metric = sample, projection, projection.metric
+        self.sample, self.metric = sample, projection.metric
         self.sizing, self.options, self.rng = sizing, options, rng
         self.rows, self.truth = sample.segment.rows, sample.truth.head(TRUTH_QUERIES, NEIGHBOURS)
         self.points, self.left_out = projection.project_rows(self.rows)
+        self.projection = projection.covering(self.points)
         self.training_rows = np.delete(np.arange(self.rows.count), sample.held_out)
 
     def cluster(self, buckets: int, subquantizers: int, passes: int) -> None:

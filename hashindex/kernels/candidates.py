@@ -9,7 +9,7 @@ from hashindex.kernels.distances import dot
 from hashindex.kernels.language import Ptr, i32, kernel
 from hashindex.kernels.masks import count_filtered_out, mask_scores, queue_allowed, weigh_reject
 from hashindex.kernels.records import BIG, FLOAT32, Job, SegmentView
-from hashindex.kernels.route import score_rows
+from hashindex.kernels.route import aim, score_rows
 from hashindex.kernels.scratch import Scratch
 from hashindex.kernels.select import MAX_SCORE, find, find_cutoff, pick
 from hashindex.kernels.self_check import MIN_CANDIDATES
@@ -83,7 +83,9 @@ def gather_within(job: Job, scratch: Scratch, number: int, bound: float) -> None
         for i in range(count):
             rows[i] = member_at(scan, segment.members, 16 * begin + positions[i])
             scratch.picked_scores[i] = scan.estimates[16 * begin + positions[i]]
+        before = scratch.candidate_count
         gather(scratch, segment, rows, count)
+        scratch.late_count = scratch.candidate_count - before
 
 
 @kernel
@@ -122,10 +124,10 @@ def leave_out(job: Job, scratch: Scratch, segment: SegmentView, begin: int, end:
 
 
 @kernel
-def list_unscanned(scratch: Scratch, probes: int) -> int:
-    """List the probed buckets that no earlier pass of this query has scanned, and count them."""
+def list_unscanned(scratch: Scratch, begin: int, end: int) -> int:
+    """List those of a run of probed buckets that the query has not scanned yet, and count them."""
     count = 0
-    for i in range(probes):
+    for i in range(begin, end):
         scratch.unscanned[count] = bucket = scratch.probed[i]
         count += scratch.scanned_by[bucket] != scratch.serial
         scratch.scanned_by[bucket] = scratch.serial
@@ -169,24 +171,25 @@ def queue_buckets(job: Job, scratch: Scratch, buckets: Ptr[i32], count: int) -> 
 @kernel
 def scan_buckets(job: Job, scratch: Scratch, probes: int) -> None:
     """Score the entries of the probed buckets, in every segment that has codes."""
-    buckets, ends = scratch.probed, scratch.run_ends + scratch.run_count
-    if scratch.run_count:
-        buckets, probes = scratch.unscanned, list_unscanned(scratch, probes)
-    queue_buckets(job, scratch, buckets, probes)
+    first, half = scratch.run_count, (probes + 1) // 2
+    aim(scratch, job.model, False)
+    queue_buckets(job, scratch, scratch.unscanned, list_unscanned(scratch, 0, half))
+    queue_buckets(job, scratch, scratch.unscanned, list_unscanned(scratch, half, probes))
     for number in range(job.segment_count):
-        segment, begin, end = job.segments[number], ends[number], ends[number + 1]
-        if job.metric == HAMMING:
-            scan_members(scratch, segment, begin, end)
-        else:
-            subquantizers = job.model.subquantizers
-            scan_blocks(scratch, scratch.bucket_scan, segment.blocks, subquantizers, begin, end)
-        if job.leave_out:
-            leave_out(job, scratch, segment, begin, end)
-        if segment.masks:
-            scratch.scanned += 16 * (end - begin)
-            # Earlier runs are masked again, since the sample's stride may have grown.
-            for run in range(number, scratch.run_count, job.segment_count):
-                mask_scores(scratch, segment, scratch.run_ends[run], scratch.run_ends[run + 1])
+        segment = job.segments[number]
+        for run in range(first + number, scratch.run_count, job.segment_count):
+            begin, end = scratch.run_ends[run], scratch.run_ends[run + 1]
+            if job.metric == HAMMING:
+                scan_members(scratch, segment, begin, end)
+            else:
+                subquantizers = job.model.subquantizers
+                scan_blocks(scratch, scratch.bucket_scan, segment.blocks, subquantizers, begin, end)
+            if job.leave_out:
+                leave_out(job, scratch, segment, begin, end)
+            scratch.scanned += 16 * (end - begin) * bool(segment.masks)
+        # Earlier runs are masked again, since the sample's stride may have grown.
+        for run in range(number, scratch.run_count if segment.masks else 0, job.segment_count):
+            mask_scores(scratch, segment, scratch.run_ends[run], scratch.run_ends[run + 1])
 
 
 @kernel
@@ -215,10 +218,10 @@ def bound_estimates(job: Job, scratch: Scratch) -> int:
         if lacking > want // 2 and not exhausted:
             want += min(lacking, want)
             continue
-        kept, rejected, largest, most = 0, 0.0, 0, 0
+        kept, late, rejected, largest, most = 0, 0, 0.0, 0, 0
         for number in range(job.segment_count - 1, -1, -1):
             gather_scanned(job, scratch, number)
-            kept += scratch.candidate_count
+            kept, late = kept + scratch.candidate_count, late + scratch.late_count
             rejected += scratch.reject_count * weigh_reject(scratch, job.segments[number])
             if scratch.candidate_count >= most:
                 largest, most = number, scratch.candidate_count
@@ -226,5 +229,6 @@ def bound_estimates(job: Job, scratch: Scratch) -> int:
                 prefetch_candidates(scratch, job.segments[number])
         # Replicas of a few rows may have taken all the places.
         if exhausted or (kept + rejected >= depth and (kept >= enough or not job.allowed_share)):
+            scratch.late_share = late / max(kept, 1)
             return largest
         want *= 2

@@ -11,9 +11,9 @@ from hashindex.kernels.language import kernel
 from hashindex.kernels.masks import count_allowed
 from hashindex.kernels.records import Job
 from hashindex.kernels.route import (
-    REOPEN_RATIO,
     choose_buckets,
     open_groups,
+    start_route,
     waives_min_entries,
 )
 from hashindex.kernels.scratch import Scratch
@@ -43,9 +43,9 @@ def predict_depth(k: int, share: float) -> float:
 
 
 @kernel
-def estimate_local_share(job: Job, scratch: Scratch, count: int) -> float:
+def estimate_local_share(job: Job, scratch: Scratch) -> float:
     """The share of rows that the filter allows in the query's shortlisted buckets."""
-    costs, best = scratch.costs, math.inf
+    costs, count, best = scratch.costs, scratch.shortlisted, math.inf
     for i in range(count):
         best = min(best, costs[i])
     allowed, entries = 1e-9 * job.allowed_share, 1e-9
@@ -63,15 +63,12 @@ def route_at_likely_depth(job: Job, scratch: Scratch) -> int:
     """Set scratch.step to the plan that is likely to be deep enough, and route by it."""
     model, share = job.model, job.allowed_share
     step = first_deep_enough(job, 0, predict_depth(job.k, share)) if share else 0
-    opened = job.plans[step].groups
-    blocks, count = open_groups(scratch, model, opened)
+    start_route(scratch, model, job.plans[step].groups)
     if 0 < share < NEARLY_ALL:
-        share = estimate_local_share(job, scratch, count)
-        step = first_deep_enough(job, 0, predict_depth(job.k, share))
-        if min(job.plans[step].groups, model.groups) > REOPEN_RATIO * opened:
-            blocks, count = open_groups(scratch, model, job.plans[step].groups)
+        step = first_deep_enough(job, 0, predict_depth(job.k, estimate_local_share(job, scratch)))
+        open_groups(scratch, model, job.plans[step].groups)
     scratch.step = step
-    return choose_buckets(job, scratch, blocks, count, False)
+    return choose_buckets(job, scratch, job.plans[step].probes)
 
 
 @kernel

@@ -38,6 +38,8 @@ class Plan(NamedTuple):
     """Without a recall target, any k results will do, however deep they lie."""
     miss_rate: float = 0.0
     """The share of neighbours that may be missed; see self_check.py. With 0, nothing is checked."""
+    max_late_share: float = 1.0
+    """Of the candidates, that may come from the less likely half of the probed buckets."""
     guard: float = NO_GUARD
     """A second threshold, for queries that are unlike the rows; see route.py."""
     shifts: Ptr[f32] = cast(Any, 0)
@@ -82,6 +84,8 @@ class ModelView:
     reduced_dim: int
     scale: float
     mean: Ptr[f32]
+    origin: Ptr[f32]  # the zero vector, projected; null if `shortest` is 0
+    shortest: float  # the router sees no query nearer to `origin` than this
     projection: Ptr[u8]  # a table with a row for each reduced dimension
     projection_bytes: int  # per row
     subquantizers: int

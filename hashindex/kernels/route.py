@@ -22,10 +22,18 @@ from hashindex.kernels.blocks import (
     scan_blocks,
     sum_squared_scales,
 )
-from hashindex.kernels.distances import dot
+from hashindex.kernels.distances import dot, length
 from hashindex.kernels.language import Ptr, f32, i32, kernel, u8
 from hashindex.kernels.masks import holds_allowed
-from hashindex.kernels.records import BIG, FLOAT32, GUARD_ENTROPY_WEIGHT, NO_GUARD, Job, ModelView
+from hashindex.kernels.records import (
+    ALL_GROUPS,
+    BIG,
+    FLOAT32,
+    GUARD_ENTROPY_WEIGHT,
+    NO_GUARD,
+    Job,
+    ModelView,
+)
 from hashindex.kernels.scratch import Scratch
 from hashindex.kernels.select import MAX_SCORE, find_cutoff, key_number, make_key, pick, sort_keys
 from hashindex.kernels.simd import (
@@ -42,8 +50,7 @@ from hashindex.kernels.simd import (
 from hashindex.kernels.tables import apply_rows, quantize_to_digits
 
 SHORTLIST = 16  # buckets whose probabilities stand for the router's whole distribution
-REOPEN_RATIO = 1.25  # more groups are opened only if they are this many times as many
-PROBES_PER_GROUP = 2  # a guarded query that probes many buckets opens a group for so many
+MAX_STRETCH = 16  # the direction of a query that is shorter still may be mere rounding
 RADIUS_ENTRIES = 128  # of a list, that its radius is measured on
 
 
@@ -72,10 +79,39 @@ def quantize_projected(scratch: Scratch, model: ModelView) -> None:
 
 
 @kernel
+def measure_length(model: ModelView, point: Ptr[f32]) -> float:
+    return length(as_u8(point), FLOAT32, model.reduced_dim, model.origin, -1.0)
+
+
+@kernel
 def prepare_scoring(scratch: Scratch, model: ModelView) -> None:
     """Derive from scratch.projected what tables and blocks are multiplied with."""
     quantize_projected(scratch, model)
     make_lookup_tables(scratch, model)
+    scratch.stretch = 1.0
+    if model.shortest:
+        scratch.stretch = min(
+            model.shortest / measure_length(model, scratch.projected), MAX_STRETCH
+        )
+    for j in range(0, model.reduced_dim if scratch.stretch > 1 else 0, 16):
+        store(scratch.unstretched + j, load_floats(scratch.projected + j))
+
+
+@kernel
+def aim(scratch: Scratch, model: ModelView, at_router: bool) -> None:
+    """Lengthen for the router a query that is shorter than the rows, or restore it for the scan.
+
+    Rows often have one length, and a mean of them is shorter. The router has learned nothing about
+    such points. But among rows of one length, a query has the same neighbours at any length.
+    """
+    if scratch.stretch > 1:
+        gain = floats(scratch.stretch - 1 if at_router else 0.0)
+        for j in range(0, model.reduced_dim, 16):
+            point = load_floats(scratch.unstretched + j)
+            ray = point - load_floats(model.origin + j)
+            store(scratch.projected + j, multiply_add(ray, gain, point))
+        quantize_projected(scratch, model)
+        make_lookup_tables(scratch, model)
 
 
 @kernel
@@ -89,34 +125,57 @@ def score_rows(
 
 
 @kernel
-def extend_shortlist(
-    scratch: Scratch, model: ModelView, scores: Ptr[f32], blocks: int, limit: float, count: int
-) -> int:
-    """Shortlist the buckets whose coded score is within a limit. Returns the list's new length."""
-    scan, positions, buckets, end = scratch.router_scan, scratch.positions, scratch.shortlist, count
-    for i in range(pick(scores, blocks, limit, positions)):
+def extend_shortlist(scratch: Scratch, model: ModelView, scores: Ptr[f32], limit: float) -> None:
+    """Add the buckets whose coded score is within a limit."""
+    scan, positions, buckets = scratch.router_scan, scratch.positions, scratch.shortlist
+    begin = end = scratch.shortlisted
+    for i in range(pick(scores, scratch.router_blocks, limit, positions)):
         scan.estimates[positions[i]] = scan.lower_bounds[positions[i]] = BIG  # list it only once
         buckets[end] = member_at(scan, model.members, positions[i])
         end += (buckets[end] >= 0) & (buckets[end] < model.buckets)
-    score_rows(scratch, model, model.router, buckets + count, end - count, scratch.costs + count)
-    return end
+    score_rows(scratch, model, model.router, buckets + begin, end - begin, scratch.costs + begin)
+    scratch.shortlisted = end
 
 
 @kernel
-def open_groups(scratch: Scratch, model: ModelView, groups: int) -> tuple[int, int]:
-    """Scan the best groups and shortlist their best buckets. Returns how many blocks were scanned,
-    and how many buckets are listed.
-    """
+def pick_shortlisted(scratch: Scratch, limit: float) -> int:
+    return pick(scratch.costs, (scratch.shortlisted + 15) >> 4, limit, scratch.positions)
+
+
+@kernel
+def open_groups(scratch: Scratch, model: ModelView, groups: int) -> None:
+    """Scan the best groups that are not open yet, until so many are."""
     scan, costs, positions = scratch.router_scan, scratch.group_costs, scratch.positions
-    score_rows(scratch, model, model.group_router, scratch.identity, model.groups, costs)
-    vectors, blocks = (model.groups + 15) >> 4, 0
-    limit = find_cutoff(scratch, costs, vectors, groups) if groups < model.groups else MAX_SCORE
-    for i in range(pick(costs, vectors, limit, positions)):
+    if groups <= scratch.open_groups:
+        return
+    vectors, begin, limit = (model.groups + 15) >> 4, scratch.router_blocks, MAX_SCORE
+    if groups < model.groups:
+        limit = find_cutoff(scratch, costs, vectors, groups - scratch.open_groups)
+    count, end = pick(costs, vectors, limit, positions), begin
+    for i in range(count):
         group = positions[i]
-        blocks = queue_list(scan, blocks, model.spans[group], costs[group], model.router_error)
-    scan_blocks(scratch, scan, model.blocks, model.subquantizers, 0, blocks)
-    limit = find_cutoff(scratch, scan.estimates, blocks, SHORTLIST)
-    return blocks, extend_shortlist(scratch, model, scan.estimates, blocks, limit, 0)
+        end = queue_list(scan, end, model.spans[group], costs[group], model.router_error)
+        costs[group] = BIG
+    scan_blocks(scratch, scan, model.blocks, model.subquantizers, begin, end)
+    scratch.open_groups, scratch.router_blocks = scratch.open_groups + count, end
+
+
+@kernel
+def shortlist_best(scratch: Scratch, model: ModelView, count: int) -> None:
+    estimates = scratch.router_scan.estimates
+    limit = find_cutoff(scratch, estimates, scratch.router_blocks, count)
+    extend_shortlist(scratch, model, estimates, limit)
+
+
+@kernel
+def start_route(scratch: Scratch, model: ModelView, groups: int) -> None:
+    """Open so many groups, and shortlist their best buckets."""
+    aim(scratch, model, True)
+    scratch.open_groups = scratch.router_blocks = scratch.shortlisted = 0
+    costs = scratch.group_costs
+    score_rows(scratch, model, model.group_router, scratch.identity, model.groups, costs)
+    open_groups(scratch, model, groups)
+    shortlist_best(scratch, model, SHORTLIST)
 
 
 @kernel
@@ -132,15 +191,15 @@ def measure_offset(job: Job, scratch: Scratch, bucket: Ptr[i32]) -> float:
             entries += size
     score_rows(scratch, model, model.centres, bucket, 1, scratch.centre_scores)
     square = dot(as_u8(scratch.projected), FLOAT32, model.reduced_dim, scratch.projected)
-    square += scratch.centre_scores[0]
+    square += scratch.centre_scores[0] + (model.shortest * max(1 - 1 / scratch.stretch, 0.0)) ** 2
     offset = math.sqrt(square * entries / squares) / model.radius_per_scale
     return offset if 1 < offset < BIG else 1.0  # a bucket of identical rows has no radius
 
 
 @kernel
-def normalize_costs(scratch: Scratch, model: ModelView, count: int) -> tuple[float, float]:
+def normalize_costs(scratch: Scratch, model: ModelView) -> tuple[float, float]:
     """The best cost on the shortlist, and the softmax's log-normalizer. Sets scratch.entropy."""
-    sizes, costs = scratch.sizes, scratch.costs
+    sizes, costs, count = scratch.sizes, scratch.costs, scratch.shortlisted
     for i in range(count):
         sizes[i] = model.sizes[scratch.shortlist[i]]
     store(sizes + count, floats(0.0))
@@ -169,7 +228,7 @@ def waives_min_entries(job: Job, scratch: Scratch) -> bool:
 
 
 @kernel
-def pick_by_threshold(job: Job, scratch: Scratch, blocks: int, count: int, limit: float) -> int:
+def pick_by_threshold(job: Job, scratch: Scratch, limit: float) -> int:
     """Put the shortlist's buckets that are within a limit in scratch.positions. The limit rises
     until they hold enough rows to choose from.
     """
@@ -178,9 +237,8 @@ def pick_by_threshold(job: Job, scratch: Scratch, blocks: int, count: int, limit
     min_allowed = max(2.0 * plan.depth, plan.min_allowed_entries)
     min_entries = 0.0 if waives_min_entries(job, scratch) else plan.min_entries
     for attempt in range(16):
-        bounds = scratch.router_scan.lower_bounds
-        count = extend_shortlist(scratch, model, bounds, blocks, limit, count)
-        chosen = pick(scratch.costs, (count + 15) >> 4, limit, positions)
+        extend_shortlist(scratch, model, scratch.router_scan.lower_bounds, limit)
+        chosen = pick_shortlisted(scratch, limit)
         entries = allowed = 0.0
         for i in range(chosen):
             bucket = scratch.shortlist[positions[i]]
@@ -196,50 +254,55 @@ def pick_by_threshold(job: Job, scratch: Scratch, blocks: int, count: int, limit
 
 
 @kernel
-def choose_buckets(job: Job, scratch: Scratch, blocks: int, count: int, in_order: bool) -> int:
-    """After `open_groups`, list the buckets to probe in scratch.probed, and count them. If they
-    are `in_order`, scratch.sorted_route has their keys, by negative log-probability.
+def choose_buckets(job: Job, scratch: Scratch, probes: int) -> int:
+    """After `start_route`, list the buckets to probe in scratch.probed, and count them: so many
+    `probes`, or if that is 0, those that the plan's thresholds admit. They are in order of negative
+    log-probability, which is in their keys in scratch.sorted_route.
     """
-    plan, model, scan = job.plans[scratch.step], job.model, scratch.router_scan
+    plan, model = job.plans[scratch.step], job.model
     positions, costs, probed = scratch.positions, scratch.costs, scratch.probed
-    best, normalizer = normalize_costs(scratch, model, count)
+    best, normalizer = normalize_costs(scratch, model)
     shift = normalizer + plan.entropy_weight * scratch.entropy
     scratch.offset, region_shift = 1.0, 0.0
-    if pick(costs, (count + 15) >> 4, best, positions):
+    if pick_shortlisted(scratch, best):
         bucket = scratch.shortlist + positions[0]
         if plan.shifts:
             region_shift = plan.shifts[bucket[0]]
         if plan.guard > NO_GUARD and model.radius_per_scale:
             scratch.offset = measure_offset(job, scratch, bucket)
-    if plan.probes:
-        if plan.probes > SHORTLIST // 2:
-            limit = find_cutoff(scratch, scan.estimates, blocks, plan.probes + plan.probes // 4)
-            count = extend_shortlist(scratch, model, scan.estimates, blocks, limit, count)
-        limit = find_cutoff(scratch, costs, (count + 15) >> 4, plan.probes)
-        chosen = pick(costs, (count + 15) >> 4, limit, positions)
+    if probes:
+        if probes > SHORTLIST // 2:
+            shortlist_best(scratch, model, probes + probes // 4)
+        limit = find_cutoff(scratch, costs, (scratch.shortlisted + 15) >> 4, probes)
+        chosen = pick_shortlisted(scratch, limit)
     else:
         # The guard admits a bucket if best + (cost - best) / offset passes it as a threshold.
         gap = max(plan.guard + normalizer + GUARD_ENTROPY_WEIGHT * scratch.entropy - best, 0.0)
-        limit = max(min(best + gap * scratch.offset, MAX_SCORE), plan.threshold + shift)
-        limit += region_shift
-        chosen = pick_by_threshold(job, scratch, blocks, count, limit)
-        groups = min(chosen // PROBES_PER_GROUP, model.groups)
-        if plan.guard > NO_GUARD and groups > REOPEN_RATIO * plan.groups:
-            blocks, count = open_groups(scratch, model, groups)
-            chosen = pick_by_threshold(job, scratch, blocks, count, limit)
+        usual = plan.threshold + shift
+        limit = max(min(best + gap * scratch.offset, MAX_SCORE), usual) + region_shift
+        if limit > usual:  # the buckets within a limit lie in e times the groups for each unit
+            open_groups(scratch, model, int(min(plan.groups * math.exp(limit - usual), ALL_GROUPS)))
+        chosen = pick_by_threshold(job, scratch, limit)
     for i in range(chosen):
-        probed[i] = scratch.shortlist[positions[i]]
-    if plan.probes or in_order:
-        for i in range(chosen):
-            scratch.route_keys[i] = make_key(costs[positions[i]] - shift, probed[i])
-        sort_keys(scratch.route_keys, chosen, scratch.sorted_route)
-        chosen = min(chosen, plan.probes) if plan.probes else chosen
-        for i in range(chosen):
-            probed[i] = key_number(scratch.sorted_route[i])
+        bucket = scratch.shortlist + positions[i]
+        scratch.route_keys[i] = make_key(costs[positions[i]] - shift, bucket[0])
+    sort_keys(scratch.route_keys, chosen, scratch.sorted_route)
+    chosen = min(chosen, probes) if probes else chosen
+    for i in range(chosen):
+        probed[i] = key_number(scratch.sorted_route[i])
     return chosen
 
 
 @kernel
-def route(job: Job, scratch: Scratch, in_order: bool) -> int:
-    blocks, count = open_groups(scratch, job.model, job.plans[scratch.step].groups)
-    return choose_buckets(job, scratch, blocks, count, in_order)
+def route(job: Job, scratch: Scratch) -> int:
+    plan = job.plans[scratch.step]
+    start_route(scratch, job.model, plan.groups)
+    return choose_buckets(job, scratch, plan.probes)
+
+
+@kernel
+def route_further(job: Job, scratch: Scratch, probes: int) -> int:
+    """Go on from a route of so many probes to one of twice as many, in twice the groups."""
+    aim(scratch, job.model, True)
+    open_groups(scratch, job.model, 2 * scratch.open_groups)
+    return choose_buckets(job, scratch, 2 * probes)

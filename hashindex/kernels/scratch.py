@@ -79,6 +79,8 @@ class Scratch:
     centred_digits: Digits
     centred_shorts: PerDim[i16]
     projected: PerDim[f32]
+    unstretched: PerDim[f32]  # `projected`, kept here while the router sees it longer
+    stretch: float  # by how many times; see `route.aim`
     projected_digits: Digits
     float_lookup: PerCodeword[f32]  # the projected query's product with each codeword
     lookup: PerCodeword[u8]  # the same in 7 bits
@@ -108,7 +110,10 @@ class Scratch:
 
     # Routing.
     group_costs: PerTableRow[f32]
+    open_groups: int  # whose costs are then BIG
     router_scan: BlockScan
+    router_blocks: int  # in that
+    shortlisted: int
     shortlist: PerEntry[i32]  # the buckets whose exact cost is known
     costs: PerEntry[f32]  # theirs
     sizes: PerEntry[f32]  # theirs
@@ -118,7 +123,7 @@ class Scratch:
     route_keys: PerEntry[i64]
     sorted_route: PerEntry[i64]
 
-    # Scanning. Each pass of a query adds one run of blocks for each segment.
+    # Scanning. Each pass adds two runs of blocks for each segment: the likelier half, and the rest.
     serial: int  # of the query, among all that have used these buffers
     scanned_by: PerEntry[i64]  # for each bucket, the serial of the last query to scan it
     unscanned: PerEntry[i32]  # the probed buckets that are new in this pass
@@ -140,6 +145,8 @@ class Scratch:
     candidates: PerEntry[i32]
     candidate_scores: PerEntry[f32]  # the estimate of each
     candidate_count: int
+    late_count: int  # of those, how many only the last run of blocks holds
+    late_share: float  # the same, as a share of every segment's candidates
     rejects: PerEntry[i32]  # those that the filter does not allow
     reject_count: int
     distance_bounds: PerEntry[f32]

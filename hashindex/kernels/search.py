@@ -15,7 +15,7 @@ from hashindex.kernels.masks import ALL_LANES
 from hashindex.kernels.packed import pack_candidates
 from hashindex.kernels.records import BIG, UNSURE, Job, SegmentView
 from hashindex.kernels.rerank import has_bounds, keep_best, measure_rejects, rerank
-from hashindex.kernels.route import prepare_scoring, project, route
+from hashindex.kernels.route import prepare_scoring, project, route, route_further
 from hashindex.kernels.scratch import MAX_BATCH, Scratch
 from hashindex.kernels.select import MAX_KEY, key_number, key_score
 from hashindex.kernels.self_check import choose_bound
@@ -76,8 +76,7 @@ def search_until_deep_enough(job: Job, scratch: Scratch, query: int) -> float:
         scratch.step = first_deep_enough(job, scratch.step, needed)
         if job.plans[scratch.step].depth < needed:
             return max(needed, RESTART_STEP * job.plans[scratch.step].depth)
-        candidates.list_unscanned(scratch, probes)  # marks the buckets of this pass
-        probes = route(job, scratch, False)
+        probes = route(job, scratch)
 
 
 @kernel
@@ -100,13 +99,27 @@ def rerank_until_sure(job: Job, scratch: Scratch) -> bool:
 
 
 @kernel
+def scan_until_sure(job: Job, scratch: Scratch, probes: int) -> tuple[int, int]:
+    """Scan the probed buckets, and twice as many for as long as the less likely half of them has
+    too many of the candidates: the router is then surer than it should be. Returns the number
+    probed, and that of the segment with the most candidates.
+    """
+    before = 0
+    while True:
+        candidates.scan_buckets(job, scratch, probes)
+        leader = candidates.bound_estimates(job, scratch)
+        if scratch.late_share <= job.plans[scratch.step].max_late_share or probes <= before:
+            return probes, leader
+        before, probes = probes, route_further(job, scratch, probes)
+
+
+@kernel
 def search_probed(job: Job, scratch: Scratch, query: int, probes: int) -> None:
     """Scan the probed buckets of every segment, and rerank their candidates."""
     given, given_count = job.preassigned + query * job.preassigned_count, job.preassigned_count
     scanning, leader = bool(job.model) and not job.preassigned, 0
     if scanning:
-        candidates.scan_buckets(job, scratch, probes)
-        leader = candidates.bound_estimates(job, scratch)
+        probes, leader = scan_until_sure(job, scratch, probes)
     # The segment with the most candidates goes first, to set the bound that the others must beat.
     for turn in range(job.segment_count):
         number = turn - (turn <= leader) if turn else leader
@@ -260,7 +273,7 @@ def route_batch(
         else:
             return -1 - query
         prepare_scoring(scratch, model)
-        probes = route(job, scratch, True)
+        probes = route(job, scratch)
         if job.route_traits:
             job.route_traits[2 * query] = scratch.entropy
             job.route_traits[2 * query + 1] = scratch.offset

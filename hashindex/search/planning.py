@@ -31,6 +31,9 @@ DEEP_DISCOUNT = 2  # a deep plan is priced as if it reranked even filtered-out c
 FAR = 3  # times the depth that the allowed share explains: beyond, a query is far from allowed rows
 FAR_GROWTH = 0.6  # a far query scans as much as this power of that multiple would
 PROBES_RECALL = 0.99  # with `probes`, the margin is this recall's, so little in the buckets is lost
+# A route is extended if the less likely half of its buckets holds more of the candidates than the
+# square root of this times the misses allowed. With less, ordinary queries pay for it.
+LATE_FACTOR = 2.5
 
 find_point = functools.lru_cache(maxsize=256)(Calibration.find_point)
 
@@ -49,8 +52,10 @@ def make_plan(calibration: Calibration, point: np.ndarray, depth: int) -> Plan:
     # Points are measured without the self-check, the guard and the shifts. With those on, plans
     # would probe less, and queries unlike the rows were measured to lose by that.
     shifts: Any = address(calibration.get_shifts(depth))
+    misses = 1 - point[LOWER_BOUND]
+    late = math.sqrt(LATE_FACTOR * misses)
     plan = as_plan(point)._replace(
-        miss_rate=1 - point[LOWER_BOUND], guard=point[GUARD], shifts=shifts
+        miss_rate=misses, max_late_share=late, guard=point[GUARD], shifts=shifts
     )
     return plan._replace(depth=max(plan.depth, depth), min_entries=point[MIN_ENTRIES])
 

@@ -130,6 +130,8 @@ class Model:
             reduced_dim=projection.reduced_dim,
             scale=projection.scale,
             mean=projection.mean,
+            shortest=projection.shortest,
+            origin=projection.origin if projection.shortest else None,
             projection=projection.directions,
             projection_bytes=projection.directions.shape[1],
             subquantizers=codebook.subquantizers,

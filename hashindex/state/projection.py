@@ -7,12 +7,14 @@ from typing import Self
 import numpy as np
 
 from hashindex.core.memory import own_copy
-from hashindex.core.metrics import Metric
+from hashindex.core.metrics import EUCLIDEAN, Metric
 from hashindex.core.part import Part, require, require_array
 from hashindex.core.vectors import chunks, lengths, squares
 from hashindex.kernels import tables
 from hashindex.kernels.records import MAX_REDUCED_DIM
 from hashindex.state.rows import Rows
+
+SHORT_SHARE = 0.001  # of the rows: so few teach a router nothing about their length
 
 
 def find_principal_directions(rows: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -35,6 +37,8 @@ class Projection(Part):
     mean: np.ndarray
     directions: np.ndarray
     """An int8 table, with a row for each reduced dimension."""
+    shortest: float = 0.0
+    """Under l2, a projected length that nearly every row exceeds; see `kernels.route.aim`."""
 
     @classmethod
     def fit(cls, sample: np.ndarray, metric: Metric, rng: np.random.Generator) -> Self:
@@ -67,6 +71,20 @@ class Projection(Part):
         return Projection(
             self.metric, self.scale, self.mean, own_copy(self.directions[:reduced_dim])
         )
+
+    @cached_property
+    def origin(self) -> np.ndarray:
+        """The zero vector, projected."""
+        return own_copy(self.project_repeatably(np.zeros((1, len(self.mean)), np.float32))[0])
+
+    def covering(self, points: np.ndarray) -> Projection:
+        """With a `shortest` that holds for these projected rows too."""
+        if self.metric is not EUCLIDEAN:
+            return self
+        sizes = [lengths(points[run] - self.origin) for run in chunks(*points.shape)]
+        shortest = float(np.quantile(np.concatenate(sizes), SHORT_SHARE, method="lower"))
+        shortest = min(shortest, self.shortest or shortest)
+        return Projection(self.metric, self.scale, self.mean, self.directions, shortest)
 
     def centre(self, vectors: np.ndarray) -> np.ndarray:
         centred = self.metric.prepare(vectors) - self.mean
@@ -109,4 +127,5 @@ class Projection(Part):
         require_array(self.directions, "directions", np.int8, None, tables.row_bytes(dim))
         require(self.reduced_dim in range(16, MAX_REDUCED_DIM + 1, 16), "wrong reduced dimension")
         sound = (np.abs(tables.steps(self.directions)) <= 1).all() and np.isfinite(self.mean).all()
+        sound = sound and type(self.shortest) is float and self.shortest >= 0
         require(sound, "the projection holds impossible values")

@@ -54,7 +54,7 @@ KEYS: dict[type, dict[str, str]] = {
     Ids: _keys("name count first values text ends keys order"),
     Column: _keys("name values"),
     Buckets: _keys("name spans members blocks keys"),
-    Projection: _keys("name metric mean", unit="scale", projection="directions"),
+    Projection: _keys("name metric mean shortest", unit="scale", projection="directions"),
     Codebook: _keys("name bounds codewords error"),
     Router: _keys("name centres costs group_costs sizes error", plain="by_distance"),
     Calibration: _keys("name queries tuned shifts", rungs="points"),
