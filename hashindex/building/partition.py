@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hashindex.building.replicate import CERTAIN
 from hashindex.building.router_tables import Linear, make_model, make_router
 from hashindex.calibration.ground_truth import GroundTruth
 from hashindex.kernels.records import Plan
@@ -13,6 +12,7 @@ from hashindex.state.model import Codebook, Model
 from hashindex.state.projection import Projection
 
 MAX_ROUTE = 512  # buckets that an estimate follows for each query
+MAX_THRESHOLD = 6e4  # that float16 holds
 RUN = 32_768  # queries routed at a time
 
 
@@ -46,34 +46,21 @@ class Partition:
         points: np.ndarray,
         width: int,
         threads: int,
-        chosen: np.ndarray,
+        order: np.ndarray | None = None,
         groups: int | None = None,
-    ) -> np.ndarray:
-        """The likeliest `width` buckets of the `chosen` among projected queries."""
-        model = self.make_model()
-        plan = Plan(probes=width, groups=groups) if groups else model.by_count(width)
-        router, runs = make_router(model), np.array_split(chosen, 1 + len(chosen) // RUN)
-        routes = (router.route(points[run], width, plan, True, threads)[0] for run in runs)
-        return np.concatenate([buckets.astype(np.int32) for buckets in routes])
-
-    def predict_probes(
-        self, points: np.ndarray, width: int, low: float, high: float, threads: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Each query's buckets, and the chance that it probes each, if its threshold may lie
-        anywhere between these two. A hard edge would fit replicas to these very queries.
+        """The likeliest `width` buckets of projected queries, taken in some `order`, and the
+        threshold that admits each.
         """
-        model = self.make_model()
-        plan = model.by_count(width)
-        probes = np.full((len(points), width + 1), -1, np.int32)
-        chances = np.zeros(probes.shape, np.uint8)
-        router = make_router(model)
-        for start in range(0, len(points), RUN):
-            buckets, costs = router.route(points[start : start + RUN], width, plan, True, threads)
-            some = ((high - costs) / max(high - low, 1e-6)).clip(0, 1)
-            some[:, 0] = buckets[:, 0] >= 0
-            probes[start : start + RUN, :-1] = np.where(some > 0, buckets, -1)
-            chances[start : start + RUN, :-1] = np.rint(CERTAIN * some)
-        return probes, chances
+        model, width = self.make_model(), min(width, len(self.centres))
+        plan = Plan(probes=width, groups=groups) if groups else model.by_count(width)
+        router, shape = make_router(model), (len(points), width)
+        buckets, thresholds = np.empty(shape, np.int32), np.empty(shape, np.float16)
+        for run in (slice(start, start + RUN) for start in range(0, len(points), RUN)):
+            some = points[run if order is None else order[run]]
+            buckets[run], costs = router.route(some, width, plan, True, threads)
+            thresholds[run] = costs.clip(-MAX_THRESHOLD, MAX_THRESHOLD)
+        return buckets, thresholds
 
     def find_effort(self, truth: GroundTruth, recall: float) -> tuple[float, float]:
         """The threshold that reaches this share of ten neighbours, and the rows that it scans."""

@@ -40,7 +40,7 @@ class Recipe:
     """Buckets are made for this many times the rows, and codes for its square."""
 
 
-FULL = Recipe(True, 8, ground_truth.QUERY_COUNTS)
+FULL = Recipe(True, 5, ground_truth.QUERY_COUNTS)
 FAST = Recipe(False, 3, ground_truth.FAST_QUERY_COUNTS, (1 << 23) // 3, growth=1.4)
 BOUNDED = Recipe(False, 4, ground_truth.QUERY_COUNTS)
 

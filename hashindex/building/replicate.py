@@ -4,11 +4,28 @@ import numpy as np
 
 from hashindex.core.constants import MAX_REPLICAS
 from hashindex.core.threads import spread
+from hashindex.core.vectors import chunks
 from hashindex.kernels.graph import choose_replicas, list_in_edges
 
 PRICE = 0.07  # of a replica in a bucket of average traffic, as a share of one query's neighbours
 CERTAIN = 255  # a chance is a byte
 NEAR = 10  # the neighbour of this rank counts half as much as the nearest
+
+
+def predict_probes(
+    routes: np.ndarray, thresholds: np.ndarray, low: float, high: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each query's buckets, and the chance that it probes each, if its threshold may lie anywhere
+    between these two. A hard edge would fit replicas to these very queries.
+    """
+    probes = np.full((len(routes), routes.shape[1] + 1), -1, np.int32)
+    chances = np.zeros(probes.shape, np.uint8)
+    for run in chunks(*routes.shape):
+        some = ((high - thresholds[run].astype(np.float32)) / max(high - low, 1e-6)).clip(0, 1)
+        some[:, 0] = routes[run, 0] >= 0
+        probes[run, :-1] = np.where(some > 0, routes[run], -1)
+        chances[run, :-1] = np.rint(CERTAIN * some)
+    return probes, chances
 
 
 def replicate(

@@ -1,17 +1,18 @@
 """Learning the model: buckets, then a neighbour graph, then the router and the replicas."""
 
+from collections.abc import Iterator
 from copy import replace
 from functools import partial
 from itertools import chain
 
 import numpy as np
 
-from hashindex.building import knn_graph
 from hashindex.building.coarse import CoarseQuantizer
 from hashindex.building.distance_router import SPHERE_SAMPLE, fit_distance_router
 from hashindex.building.encode import encode_rows, train_codebook
+from hashindex.building.knn_graph import find_neighbours, find_neighbours_on_gpu
 from hashindex.building.partition import Partition
-from hashindex.building.replicate import replicate
+from hashindex.building.replicate import predict_probes, replicate
 from hashindex.building.router_tables import Linear, group_buckets, make_distance_model
 from hashindex.building.sizing import CodeSizing, RouterSizing
 from hashindex.building.soar import MEAN_BUCKETS
@@ -28,12 +29,10 @@ from hashindex.training.runtime import has_torch, import_torch, try_gpu
 
 NEIGHBOURS = 32
 TRUTH_QUERIES = 400
-FIRST_ROWS, FIRST_RECALL = 30_000, 0.93  # of the rough graph that starts the router off
-GRAPH_RECALL = 0.99  # the neighbours that a graph misses are the ones that need replicas
-MIN_SOFTMAX, MAX_SOFTMAX = 32, 64  # buckets in an example's softmax
+ROUTE_WIDTH = 64  # buckets that are considered for each training query
+MIN_SOFTMAX = 32  # of those, in its softmax
 EPOCHS, MIN_STEPS = 1.5, 50
 REPLICA_RECALLS = 0.7, 0.96  # replicas are placed for searches at any recall between these
-REPLICA_PROBES = 64
 COMPACT_PRICE = 1.4  # of a replica, when the user has asked for a small index
 SIZING_RECALL = 0.97  # that codes are sized for
 UNSPILLED_SIZING_RECALL = 0.93  # the same, before SOAR's replicas lift it
@@ -95,29 +94,20 @@ class ModelTrainer:
 
     def train_router(self, real_queries: np.ndarray, compact: bool) -> tuple[Model, Buckets]:
         """The training queries are the rows, then the user's. A `compact` index replicates less."""
-        step, partition, self.real_queries = self.options.step, self.partition, real_queries
+        step, partition, threads = self.options.step, self.partition, self.options.threads
+        self.real_queries = real_queries
         runs = np.array_split(self.training_rows, 1 + len(self.training_rows) // 4096)
         real = self.projection.project_queries(real_queries)
         self.queries = np.concatenate([*map(self._project_as_queries, runs), real])
         step("finding neighbours")
-        # A router that is trained on a few rows' neighbours makes the others' cheaper to find.
-        few = np.arange(
-            0, len(self.training_rows), min(5, 1 + len(self.training_rows) // FIRST_ROWS)
-        )
-        dense, every = (
-            knn_graph.DenseSearch(self.rows, self.projection),
-            np.arange(len(self.queries)),
-        )
-        self._fit_router(few, self._find_neighbours(few, FIRST_RECALL, dense))
-        self._store_where_probed()
-        neighbours = self._find_neighbours(every, GRAPH_RECALL, dense)
-        del dense  # frees the rows on the GPU
+        neighbours = self._find_neighbours()
         step("training the router")
-        self._fit_router(every, neighbours)
+        self._fit_router(neighbours, partition.route(self.queries, ROUTE_WIDTH, threads)[0])
         step("replicating")
         for _ in range(2):  # the router and the replicas each adapt to the other
-            self._replicate(neighbours, COMPACT_PRICE if compact else 1)
-            self._fit_router(every, neighbours)
+            routes = partition.route(self.queries, ROUTE_WIDTH, threads)
+            self._replicate(neighbours, *routes, COMPACT_PRICE if compact else 1)
+            self._fit_router(neighbours, routes[0])
         self._store_where_probed(2, 2 + int(partition.groups.max() ** 0.5))  # as at a low recall
         self._store_where_probed()
 
@@ -161,27 +151,26 @@ class ModelTrainer:
         encode = partial(encode_rows, model, *rows, self.options.threads)
         return model, try_gpu(encode, self.options.device)
 
-    def _find_neighbours(
-        self, numbers: np.ndarray, recall: float, dense: knn_graph.DenseSearch
-    ) -> np.ndarray:
-        """Of these training queries, by searching the index as it stands."""
-        rows, (model, buckets), threads = self.rows, self._encode(recall), self.options.threads
+    def _find_neighbours(self) -> np.ndarray:
+        """Of the training queries, by searching the index as it stands."""
+        rows, own, threads = self.rows, self.training_rows, self.options.threads
+        model, buckets = self._encode(UNSPILLED_SIZING_RECALL)
         segments = [replace(self.sample.segment, buckets=buckets)]
         scanner = NativeScanner(rows.dim, self.metric, segments, model)
-        own = self.training_rows[numbers[numbers < len(self.training_rows)]]
-        real = self.real_queries[numbers[len(own) :] - len(self.training_rows)]
-        runs = np.array_split(own, 1 + len(own) // 16384)
+
+        def batches() -> Iterator[np.ndarray]:
+            runs = np.array_split(own, 1 + len(own) // 16384)
+            return filter(len, chain(map(rows.take, runs), [self.real_queries]))
 
         def find(gpu: str | None) -> np.ndarray:
-            batches = filter(len, chain(map(rows.take, runs), [real]))
             if gpu:
-                return dense.find_neighbours(scanner, batches, self.truth.k, threads, gpu)
-            return knn_graph.find_neighbours(scanner, batches, own, self.truth, recall, threads)
+                return find_neighbours_on_gpu(scanner, batches(), self.truth.k, threads, gpu)
+            return find_neighbours(scanner, batches, own, self.truth, threads)
 
         return try_gpu(find, self.options.device)
 
-    def _fit_router(self, numbers: np.ndarray, neighbours: np.ndarray) -> None:
-        """Train it to predict which buckets hold these training queries' neighbours."""
+    def _fit_router(self, neighbours: np.ndarray, routes: np.ndarray) -> None:
+        """Train it to predict which of each training query's likely buckets hold its neighbours."""
         if not has_torch():
             return
         import_torch()
@@ -189,17 +178,16 @@ class ModelTrainer:
 
         partition, options = self.partition, self.options
         probes = partition.find_effort(self.truth, 0.92)[1] / partition.count_entries().mean()
-        width = min(int(np.clip(probes, MIN_SOFTMAX, MAX_SOFTMAX)), len(partition.centres))
-        chosen = partition.route(self.queries, width, options.threads, numbers)
-        full = chosen[:, -1] >= 0
+        width = min(int(np.clip(probes, MIN_SOFTMAX, ROUTE_WIDTH)), routes.shape[1])
+        full = routes[:, width - 1] >= 0
         if not full.any():
             return
-        chosen, hits = chosen[full], np.zeros((full.sum(), width), np.uint8)
+        chosen, hits = routes[full, :width].copy(), np.zeros((full.sum(), width), np.uint8)
         ranks = np.full(len(partition.centres) + 1, width)
         count_hits(neighbours[full, 1:], partition.stored, chosen, hits, ranks)
         order = chosen.argsort(axis=1)
-        examples = numbers[full], *(np.take_along_axis(x, order, 1) for x in (chosen, hits))
-        steps = max(MIN_STEPS, round(EPOCHS * len(numbers) / BATCH))
+        examples = np.flatnonzero(full), *(np.take_along_axis(x, order, 1) for x in (chosen, hits))
+        steps = max(MIN_STEPS, round(EPOCHS * len(routes) / BATCH))
         start, seed = (partition.shares.weights, partition.shares.bias), self.rng.integers(2**31)
         with options.limits(len(self.points)):
             trained = train_router(*start, self.queries, examples, steps, options.device, int(seed))
@@ -211,20 +199,20 @@ class ModelTrainer:
         """
         if self.metric.is_distance:
             stored, order = self.partition.stored, np.argsort(self.partition.stored[:, 0])
-            first = self.partition.route(self.points, width, self.options.threads, order, groups)
+            first = self.partition.route(self.points, width, self.options.threads, order, groups)[0]
             present = (stored[order, :, None] == first[:, None]).any(axis=(1, 2))
             absent = (first[:, 0] >= 0) & ~present
             rows = order[absent]
             spare = np.minimum((stored[rows] >= 0).sum(axis=1), stored.shape[1] - 1)
             stored[rows, spare] = first[absent, 0]
 
-    def _replicate(self, neighbours: np.ndarray, price: float) -> None:
+    def _replicate(
+        self, neighbours: np.ndarray, routes: np.ndarray, thresholds: np.ndarray, price: float
+    ) -> None:
         partition, threads = self.partition, self.options.threads
         buckets, primary = len(partition.centres), partition.stored[:, 0].copy()
         low, high = (partition.find_effort(self.truth, recall)[0] for recall in REPLICA_RECALLS)
-        probes = partition.predict_probes(
-            self.queries, min(REPLICA_PROBES, buckets), low, high, threads
-        )
         if self.metric.is_distance:  # a row is best kept where a search for it looks first
-            primary[self.training_rows] = probes[0][: len(self.training_rows), 0].clip(0)
+            primary[self.training_rows] = routes[: len(self.training_rows), 0].clip(0)
+        probes = predict_probes(routes, thresholds, low, high)
         partition.stored = replicate(neighbours, *probes, primary, buckets, price, threads)
