@@ -46,19 +46,18 @@ class Partition:
         points: np.ndarray,
         width: int,
         threads: int,
-        order: np.ndarray | None = None,
+        chosen: np.ndarray,
         groups: int | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The likeliest `width` buckets of projected queries, taken in some `order`, and the
+        """The likeliest `width` buckets of the `chosen` among projected queries, and the
         threshold that admits each.
         """
         model, width = self.make_model(), min(width, len(self.centres))
         plan = Plan(probes=width, groups=groups) if groups else model.by_count(width)
-        router, shape = make_router(model), (len(points), width)
+        router, shape = make_router(model), (len(chosen), width)
         buckets, thresholds = np.empty(shape, np.int32), np.empty(shape, np.float16)
-        for run in (slice(start, start + RUN) for start in range(0, len(points), RUN)):
-            some = points[run if order is None else order[run]]
-            buckets[run], costs = router.route(some, width, plan, True, threads)
+        for run in (slice(start, start + RUN) for start in range(0, len(chosen), RUN)):
+            buckets[run], costs = router.route(points[chosen[run]], width, plan, True, threads)
             thresholds[run] = costs.clip(-MAX_THRESHOLD, MAX_THRESHOLD)
         return buckets, thresholds
 

@@ -96,16 +96,15 @@ class ModelTrainer:
         """The training queries are the rows, then the user's. A `compact` index replicates less."""
         step, partition, threads = self.options.step, self.partition, self.options.threads
         self.real_queries = real_queries
-        runs = np.array_split(self.training_rows, 1 + len(self.training_rows) // 4096)
-        real = self.projection.project_queries(real_queries)
-        self.queries = np.concatenate([*map(self._project_as_queries, runs), real])
+        self.queries, self.numbers = self._list_queries()
+        route = partial(partition.route, self.queries, ROUTE_WIDTH, threads, self.numbers)
         step("finding neighbours")
         neighbours = self._find_neighbours()
         step("training the router")
-        self._fit_router(neighbours, partition.route(self.queries, ROUTE_WIDTH, threads)[0])
+        self._fit_router(neighbours, route()[0])
         step("replicating")
         for _ in range(2):  # the router and the replicas each adapt to the other
-            routes = partition.route(self.queries, ROUTE_WIDTH, threads)
+            routes = route()
             self._replicate(neighbours, *routes, COMPACT_PRICE if compact else 1)
             self._fit_router(neighbours, routes[0])
         self._store_where_probed(2, 2 + int(partition.groups.max() ** 0.5))  # as at a low recall
@@ -117,6 +116,15 @@ class ModelTrainer:
         centres, sizes = compute_means(self.points, labels, len(partition.centres))
         partition.centres = np.where(sizes[:, None] > 0, centres, partition.centres)
         return self._encode(SIZING_RECALL)
+
+    def _list_queries(self) -> tuple[np.ndarray, np.ndarray]:
+        """Projected queries, and which of them to train on, in order."""
+        if self.metric.is_distance and not len(self.real_queries):
+            return self.points, self.training_rows
+        runs = np.array_split(self.training_rows, 1 + len(self.training_rows) // 4096)
+        real = self.projection.project_queries(self.real_queries)
+        queries = np.concatenate([*map(self._project_as_queries, runs), real])
+        return queries, np.arange(len(queries))
 
     def _project_as_queries(self, rows: np.ndarray) -> np.ndarray:
         if self.metric.is_distance:
@@ -186,7 +194,7 @@ class ModelTrainer:
         ranks = np.full(len(partition.centres) + 1, width)
         count_hits(neighbours[full, 1:], partition.stored, chosen, hits, ranks)
         order = chosen.argsort(axis=1)
-        examples = np.flatnonzero(full), *(np.take_along_axis(x, order, 1) for x in (chosen, hits))
+        examples = self.numbers[full], *(np.take_along_axis(x, order, 1) for x in (chosen, hits))
         steps = max(MIN_STEPS, round(EPOCHS * len(routes) / BATCH))
         start, seed = (partition.shares.weights, partition.shares.bias), self.rng.integers(2**31)
         with options.limits(len(self.points)):

@@ -13,7 +13,7 @@ from hashindex.state.projection import Projection
 
 ROWS_PER_BUCKET = 44  # up to 100,000 rows
 ROUTED_VARIANCE, ROUTED_WIDTH = 0.95, 256
-MAX_SUBQUANTIZERS = 256
+MAX_SUBQUANTIZERS = 384
 # For rows of bits. A narrower router, or wider subspaces, are quicker to apply but lead to more
 # rows; benchmarks/bits.py shows the sum.
 MIN_BITS_ROUTED, ROUTER_SUBSPACE = 128, 4

@@ -8,7 +8,7 @@ BIG = 3e38  # the score of padding, above every real one
 FLOAT32, FLOAT16, UINT8, INT8, SQ8, BITS = range(6)  # how a segment stores its vectors
 ALL_GROUPS = 2**31
 NO_GUARD, GUARD_ENTROPY_WEIGHT = -1e9, 0.5
-MAX_REDUCED_DIM = 512
+MAX_REDUCED_DIM = 1024
 UNSURE = -2  # in place of a first result; see `search_batch`
 
 

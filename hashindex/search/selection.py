@@ -59,7 +59,7 @@ def select(snapshot: Snapshot, allow: Filter | None, masked: bool) -> Selection:
 def list_allowed(snapshot: Snapshot, allow: Filter) -> np.ndarray:
     """The live rows that a filter allows, in rising order."""
     bitmaps = select(snapshot, allow, masked=False).bitmaps or ()
-    masks = (np.unpackbits(bits, bitorder="little") for bits in bitmaps)
+    masks = (np.unpackbits(bits, bitorder="little").view(bool) for bits in bitmaps)
     rows = (np.flatnonzero(mask) + at for mask, at in zip(masks, snapshot.firsts, strict=False))
     return np.concatenate([np.arange(0), *rows])
 

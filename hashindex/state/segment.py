@@ -62,7 +62,7 @@ class Segment:
         if self.live is None:
             return np.arange(self.rows.count)
         bits = np.unpackbits(self.live.values, count=self.rows.count, bitorder="little")
-        return np.flatnonzero(bits)
+        return np.flatnonzero(bits.view(bool))
 
     def _copy_bits(self, lists: Buckets) -> np.ndarray | None:
         """Rows of bits are scanned much faster in the order of their buckets. Such copies would

@@ -18,6 +18,9 @@ BATCH = 4096
 MIN_BATCHES = 10  # in an epoch: a few examples need no batch so large as to hold most of them
 # These are the learning rates of the weights, the biases and temperature, and the shared metric.
 RATE, BIAS_RATE, SHARED_RATE = 0.07, 0.02, 1e-3
+# Only so many leading dimensions are trained. A bucket has too few examples to fit more weights to,
+# so the rest keep their values, apart from the temperature.
+TRAINED_DIMS = 256
 
 
 def _multiply_chosen(weights: Tensor, queries: Tensor, chosen: Tensor) -> Tensor:
@@ -36,14 +39,15 @@ def _multiply_chosen(weights: Tensor, queries: Tensor, chosen: Tensor) -> Tensor
 
 
 def differentiate_layer(
-    weights: Tensor, bias: Tensor, queries: Tensor, chosen: Tensor, hits: Tensor
-) -> tuple[Tensor, Tensor]:
-    """The gradients of the weights and the bias. The loss is the cross-entropy of a softmax over
-    each query's `chosen` buckets against its neighbours in each, as a mean over neighbours.
+    weights: Tensor, bias: Tensor, queries: Tensor, chosen: Tensor, hits: Tensor, rest: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The gradients of the weights, of the bias, and of the log of a factor on `rest`, which the
+    untrained dimensions add to each cost. The loss is the cross-entropy of a softmax over each
+    query's `chosen` buckets against its neighbours in each, as a mean over neighbours.
     """
     flat = chosen.ravel()
     costs = _multiply_chosen(weights, queries, chosen) + bias.index_select(0, flat).view_as(chosen)
-    expected = (-costs).softmax(1) * hits.sum(1, keepdim=True)
+    expected = (-costs - rest).softmax(1) * hits.sum(1, keepdim=True)
     cost_grad = ((hits - expected) / hits.sum().clamp(min=1)).ravel()
     buckets, order = (flat.short() if len(weights) < 2**15 else flat.int()).sort(stable=True)
     starts = torch.searchsorted(buckets, torch.arange(len(weights), device=chosen.device))
@@ -52,7 +56,11 @@ def differentiate_layer(
     by_bucket = functional.embedding_bag(
         owners, queries, starts, mode="sum", per_sample_weights=cost_grads
     )
-    return by_bucket, torch.zeros_like(bias).index_add_(0, flat, cost_grad)
+    return (
+        by_bucket,
+        torch.zeros_like(bias).index_add_(0, flat, cost_grad),
+        cost_grad @ rest.ravel(),
+    )
 
 
 class Correction:
@@ -74,13 +82,13 @@ class Correction:
         weights = torch.addmm(self.residual, self.start, scale * (self.identity + self.shared))
         return weights, scale * self.start_bias + self.residual_bias
 
-    def set_gradients(self, weight_grad: Tensor, bias_grad: Tensor) -> None:
+    def set_gradients(self, weight_grad: Tensor, bias_grad: Tensor, rest_grad: Tensor) -> None:
         """The chain rule through `apply`."""
         scale = self.log_scale.exp()
         self.residual.grad, self.residual_bias.grad = weight_grad, bias_grad
         self.shared.grad = shared_grad = scale * (self.start.T @ weight_grad)
         through_weights = (shared_grad * (self.identity + self.shared)).sum()
-        self.log_scale.grad = through_weights + scale * (self.start_bias @ bias_grad)
+        self.log_scale.grad = through_weights + scale * (self.start_bias @ bias_grad) + rest_grad
 
 
 def train_router(
@@ -103,18 +111,25 @@ def train_router(
     @torch.no_grad()
     def train(device: torch.device) -> tuple[np.ndarray, np.ndarray]:
         points, numbers, chosen, hits = map(as_tensor, (queries, *examples))
-        layer = Correction(as_tensor(weights).to(device), as_tensor(bias).to(device))
+        cut, start = TRAINED_DIMS, as_tensor(weights).to(device)
+        layer = Correction(start[:, :cut].contiguous(), as_tensor(bias).to(device))
+        untrained, rest = start[:, cut:].contiguous(), torch.zeros(chosen.shape)
+        for run in torch.arange(len(numbers)).split(BATCH) if untrained.numel() else ():
+            asked = points[numbers[run], cut:], chosen[run].long()
+            rest[run] = _multiply_chosen(untrained, *(t.to(device) for t in asked)).cpu()
         groups = [layer.residual], [layer.residual_bias, layer.log_scale], [layer.shared]
         rates = RATE, BIAS_RATE, SHARED_RATE
         optimisers = list(map(Adam, groups, rates, strict=True))
         for step, batch in zip(range(steps), draw_batches(len(numbers), size), strict=False):
-            inputs = points[numbers[batch]], chosen[batch].long(), hits[batch].float()
-            gradients = differentiate_layer(*layer.apply(), *(t.to(device) for t in inputs))
-            layer.set_gradients(*gradients)
+            asked = points[:, :cut].index_select(0, numbers[batch]), chosen[batch].long()
+            inputs = [t.to(device) for t in (*asked, hits[batch].float(), rest[batch])]
+            inputs[-1] *= layer.log_scale.exp()
+            layer.set_gradients(*differentiate_layer(*layer.apply(), *inputs))
             for adam, rate in zip(optimisers, rates, strict=True):
                 adam.rate = rate * (1 - step / steps)
                 adam.step()
         trained, trained_bias = layer.apply()
+        trained = torch.cat([trained, layer.log_scale.exp() * untrained], 1)
         return trained.cpu().numpy(), trained_bias.cpu().numpy()
 
     return run_on_device(train, device, seed)

@@ -46,10 +46,11 @@ def test_the_routers_gradients_are_those_of_the_dense_loss(device):
     for leaf in leaves:
         leaf.data.normal_(std=0.3)
     weights, bias = layer.apply()
-    logs = (-(points @ weights.T + bias)).gather(1, chosen).log_softmax(1)
+    rest = layer.log_scale.exp() * torch.randn_like(hits)
+    logs = (-(points @ weights.T + bias).gather(1, chosen) - rest).log_softmax(1)
     expected = torch.autograd.grad(-(logs * hits).sum() / hits.sum(), leaves)
     with torch.no_grad():
-        layer.set_gradients(*differentiate_layer(weights, bias, points, chosen, hits))
+        layer.set_gradients(*differentiate_layer(weights, bias, points, chosen, hits, rest))
     torch.testing.assert_close([leaf.grad for leaf in leaves], list(expected))
 
 
