@@ -36,6 +36,7 @@ def find_neighbours(
     mutual = scanner.metric.is_distance  # under inner product, neighbours seldom are
     recall = FIRST_RECALL if mutual else RECALL
     plan = ParameterSweep(scanner, truth, threads).find_affordable(recall, MAX_BYTES)
+    plan = plan._replace(checks_depth=False)
     results = (scanner.search(batch, truth.k, plan, threads=threads) for batch in list_batches())
     pairs = [(rows.astype(np.int32), distances) for rows, distances in results]
     found, distances = map(np.concatenate, zip(*pairs, strict=True))

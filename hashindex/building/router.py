@@ -104,9 +104,8 @@ class ModelTrainer:
         self._fit_router(neighbours, route()[0])
         step("replicating")
         for _ in range(2):  # the router and the replicas each adapt to the other
-            routes = route()
-            self._replicate(neighbours, *routes, COMPACT_PRICE if compact else 1)
-            self._fit_router(neighbours, routes[0])
+            self._replicate(neighbours, *route(), COMPACT_PRICE if compact else 1)
+            self._fit_router(neighbours, route()[0])  # replicas change the buckets' order
         self._store_where_probed(2, 2 + int(partition.groups.max() ** 0.5))  # as at a low recall
         self._store_where_probed()
 

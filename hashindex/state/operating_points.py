@@ -16,7 +16,7 @@ OOD_RADIUS, SCANNED, COST, GUARD = COLUMNS[8:]
 MIN_ENTRIES = len(COLUMNS)  # one more, that only an interpolated point has
 ROUTING = [THRESHOLD, GROUPS, PROBES, ENTROPY_WEIGHT, OOD_RADIUS, SCANNED, COST, GUARD]
 GROWTH = 0.9  # of the entries scanned, as a power of k. No set measured has needed more
-MANY_QUERIES = 1000
+MANY_QUERIES, WELL_MEASURED_K = 1000, 100
 REGION_KS = 1, 10, 100
 
 
@@ -52,7 +52,7 @@ class Calibration(Part):
             if floor is not None:
                 point[ROUTING] = np.maximum(point[ROUTING], floor[ROUTING])
         # Deeper than this, few queries were measured, and rows may have come since.
-        if point is not None and k > REGION_KS[-1] and self.queries < MANY_QUERIES:
+        if point is not None and k > WELL_MEASURED_K and self.queries < MANY_QUERIES:
             point[MIN_ENTRIES] = max(point[MIN_ENTRIES], point[SCANNED] / 2)
         return point
 

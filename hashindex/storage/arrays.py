@@ -25,7 +25,7 @@ def name_file(part: str, key: str) -> str:
     return f"{part}-{key}" if key.endswith(ARROW) else f"{part}-{key}.npy"
 
 
-def _frame(path: Path, array: np.ndarray) -> tuple[bytes, bytes]:
+def _frame(path: Path | str, array: np.ndarray) -> tuple[bytes, bytes]:
     """What comes before the values in this file, and after them."""
     if os.fspath(path).endswith(ARROW):
         return b"", b""
@@ -43,7 +43,7 @@ def checksum(array: np.ndarray) -> int:
     return zlib.crc32(array.reshape(-1).view(np.uint8).data)
 
 
-def has_size_for(path: Path, array: np.ndarray) -> bool:
+def has_size_for(path: Path | str, array: np.ndarray) -> bool:
     size = sum(map(len, _frame(path, array))) + array.nbytes
     try:
         return os.stat(path).st_size == size

@@ -300,11 +300,12 @@ def _link(path: Path, names: set[str], link_sources: Iterable[Path]) -> dict[str
 
 def _is_there(path: Path, part: Part, entry: dict[str, Any], trusted: bool) -> bool:
     for key, array in schema.encode_part(part)[1].items():
-        if not has_size_for(file := path / name_file(part.name, key), array):
+        name = name_file(part.name, key)
+        if not has_size_for(os.path.join(path, name), array):  # a Path costs more than the look
             return False
         if not trusted:
             try:
-                read_array(file, entry["arrays"][key], verify=True, scattered=False)
+                read_array(path / name, entry["arrays"][key], verify=True, scattered=False)
             except (DamagedIndexError, *DAMAGE, *DAMAGE_IN_HEADER):
                 return False
     return True

@@ -20,7 +20,7 @@ def test_recall_is_delivered(saved, rows, queries, metric, scanner):
             got = recall(index.search(some, k, recall=asked), rows, some, metric)
             assert got >= asked - (0.015 if k == 1 else 0.012), (k, asked)
     low, high = (index.evaluate(queries, recall=asked) for asked in (0.9, 0.99))
-    assert low.recall < high.recall and low.rows_reranked < high.rows_reranked
+    assert low.recall < high.recall and low.rows_scanned < high.rows_scanned
     assert low.rows_scanned < min(high.rows_scanned, len(rows) / 8)
 
 

@@ -7,9 +7,13 @@ import numpy as np
 import pytest
 from oracle import SCANNERS, clustered, distances, recall
 
-from hashindex import Index
+from hashindex import Index, Neighbours
+from hashindex.building import knn_graph
 from hashindex.building.encode import nearest_codewords, train_codebook
+from hashindex.calibration.ground_truth import GroundTruth
 from hashindex.core.vectors import normalize
+from hashindex.kernels.records import Plan
+from hashindex.search.scanners.native import SearchStats
 
 
 def kind(seed, rank):
@@ -104,6 +108,53 @@ def test_queries_far_from_their_buckets_probe_more_but_not_everything(saved, row
         assert recall(index.search(queries), rows, queries, metric) > 0.93
         cost = index.evaluate(queries)
         assert cost.rows_scanned > 1.3 * usual and cost.rows_reranked < len(rows) / 50
+
+
+@pytest.fixture(scope="module")
+def on_a_sphere(rows):
+    return Index.build(normalize(rows)), normalize(rows)
+
+
+def test_a_short_query_is_routed_as_one_of_the_rows_length(on_a_sphere, queries):
+    index, rows = on_a_sphere
+    means = normalize(queries).reshape(-1, 4, 32).mean(axis=1)
+    scanner, plan = index._searcher.scanner, index._snapshot.model.by_count(1)
+    short, full = (scanner.route(q, 1, plan, False)[0] for q in (means / 3, normalize(means)))
+    assert (short == full).mean() > 0.95
+    assert recall(index.search(means / 3), rows, means / 3) > 0.93
+
+
+def test_short_rows_that_are_added_are_found(on_a_sphere, queries):
+    index, short = copy.copy(on_a_sphere[0]), 0.4 * normalize(queries[:100])
+    ids = index.add(np.vstack([short, np.zeros(32)]))
+    assert index._snapshot.segments[-1].buckets
+    assert (index.search(index.get(ids), 1).ids[:, 0] == ids).all()
+
+
+def test_a_route_is_extended_while_its_later_buckets_hold_the_candidates(index, rows, queries):
+    def search(share):
+        stats, plan = SearchStats(), Plan(probes=2, groups=2, max_late_share=share)
+        found = Neighbours(*index._searcher.scanner.search(queries, 10, plan, stats=stats))
+        return recall(found, rows, queries), stats.scanned / len(queries)
+
+    (unchecked, _), (checked, scanned) = search(1.0), search(0.1)
+    assert 1 - checked < (1 - unchecked) / 2 and scanned < len(rows) / 8
+
+
+def test_nn_descent_completes_a_rough_graph(index, rows, monkeypatch):
+    scanner, own = index._searcher.scanner, np.arange(len(rows))
+    nearest = distances(rows, rows[:300]).argsort(axis=1)[:, :16]
+    rough = Plan(probes=1, checks_depth=False)
+    monkeypatch.setattr(knn_graph.ParameterSweep, "find_affordable", lambda *_: rough)
+    truth = GroundTruth(rows[:300], None, nearest, np.zeros(nearest.shape, np.float32))
+    graph, again = (
+        knn_graph.find_neighbours(scanner, lambda: np.split(rows, 3), own, truth, threads)
+        for threads in (1, 2)
+    )
+    np.testing.assert_array_equal(graph, again)
+    searched = scanner.search(rows[:300], 16, rough)[0]
+    before, after = ((g[:300, :, None] == nearest[:, None]).sum() / 4800 for g in (searched, graph))
+    assert 1 - after < (1 - before) / 4
 
 
 def test_a_codes_gain_follows_from_its_error():

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -103,6 +104,10 @@ class FaissScanner(NativeScanner):
 
     preassigns = True
 
+    @cached_property
+    def _native(self) -> NativeScanner:
+        return NativeScanner(self.dim, self.metric, self.segments, self.model)
+
     def search(
         self,
         queries: np.ndarray,
@@ -116,7 +121,7 @@ class FaissScanner(NativeScanner):
         """
         rows, distances = super().search(queries, k, plans, selection, **how)
         if len(unsure := np.flatnonzero(np.isnan(distances[:, 0]) & (rows[:, 0] == UNSURE))):
-            native = NativeScanner(self.dim, self.metric, self.segments, self.model)
+            native = self._native
             plans = as_schedule(plans, k).copy()
             plans["miss_rate"] *= RETRY_MISSES
             own = selection and selection.of_queries(unsure)
