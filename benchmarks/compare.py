@@ -80,7 +80,7 @@ def main(
 ) -> None:
     """Compare hashindex with other libraries on SETS: files, or names as in `hashindex bench`.
 
-    By default, the six sets that `python -m datasets` makes.
+    By default, the sets that `python -m datasets` makes.
     """
     rebuilt: set[tuple[str, str]] = set()
 

@@ -1,6 +1,7 @@
 """python -m benchmarks.interfaces: threads, storage sizes and small indexes."""
 
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -54,6 +55,28 @@ def threads() -> None:
     click.echo(
         table(["set", "threads=2", "two callers, batches", "two callers, single queries"], lines)
     )
+
+
+@main.command()
+@click.option("--set", "name", default="wordnet")
+@click.option("--memory", default="1GB", help="Of the bounded build.")
+def builds(name: str, memory: str) -> None:
+    """A build's seconds, and its index's microseconds a query at a true recall of 0.95."""
+    data, lines = load(name), []
+    Index.build(data.rows[:6000])  # imports torch
+    ways = {"one thread": {}, "two threads": {"threads": 2}, "bounded": {"memory": memory}}
+    for way, settings in ways.items():
+        with tempfile.TemporaryDirectory() as folder:
+            start, path = time.perf_counter(), Path(folder) / "index.hix"
+            Index.build(data.rows, data.metric, path=path, **{"threads": 1} | settings)
+            took, index = time.perf_counter() - start, Index.open(path, preload=True)
+            asked = 0.8, 0.87, 0.92, 0.95, 0.97
+            recalls = [recall_of(index, data, recall=r) for r in asked]
+            search = partial(index.search, data.queries, threads=1)
+            times = np.array(seconds(*(partial(search, recall=r) for r in asked)))
+            each = 1e6 * np.interp(0.95, recalls, times) / len(data.queries)
+        lines.append([way, f"{took:.0f}", f"{each:.1f}"])
+    click.echo(table(["build", "seconds", "query, us"], lines))
 
 
 @main.command()

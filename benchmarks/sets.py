@@ -13,7 +13,10 @@ from hashindex.bench.download import CACHE, locate
 from hashindex.bench.own_contenders import HashIndex
 from hashindex.bench.truth import Truth
 
-SETS = "fashion", "wordnet", "wordnet-usage", "words", "words-ip", "sift"
+SETS = (
+    *("fashion", "wordnet", "wordnet-usage", "sentences", "words", "words-ip"),
+    *("sift", "tokens", "tokens-wide"),
+)
 
 
 @functools.lru_cache(4)

@@ -76,7 +76,7 @@ def add_buckets(snapshot: Snapshot, scanner: str, room: int, threads: int) -> Sn
     projection, later = model.projection, replace(snapshot, segments=snapshot.segments[base:])
     segment = merge.join_rows(snapshot, later.segments, *choose_storage(snapshot))
     points, left_out = projection.project_rows(segment.rows)
-    projection = projection.covering(points)
+    projection = projection.covering(points, at_most=projection.shortest)
     # Held-out rows must move no centre, and must be a fair sample of them all.
     old = snapshot.held_out.values[snapshot.are_live(snapshot.held_out.values)]
     share = min(len(old) / max(snapshot.size - later.size, 1), MAX_HELD_OUT / snapshot.size, 0.2)

@@ -77,13 +77,13 @@ class Projection(Part):
         """The zero vector, projected."""
         return own_copy(self.project_repeatably(np.zeros((1, len(self.mean)), np.float32))[0])
 
-    def covering(self, points: np.ndarray) -> Projection:
-        """With a `shortest` that holds for these projected rows too."""
+    def covering(self, points: np.ndarray, at_most: float = np.inf) -> Projection:
+        """With a `shortest` that holds for these projected rows."""
         if self.metric is not EUCLIDEAN:
             return self
         sizes = [lengths(points[run] - self.origin) for run in chunks(*points.shape)]
         shortest = float(np.quantile(np.concatenate(sizes), SHORT_SHARE, method="lower"))
-        shortest = min(shortest, self.shortest or shortest)
+        shortest = min(shortest, at_most)
         return Projection(self.metric, self.scale, self.mean, self.directions, shortest)
 
     def centre(self, vectors: np.ndarray) -> np.ndarray:
@@ -127,5 +127,5 @@ class Projection(Part):
         require_array(self.directions, "directions", np.int8, None, tables.row_bytes(dim))
         require(self.reduced_dim in range(16, MAX_REDUCED_DIM + 1, 16), "wrong reduced dimension")
         sound = (np.abs(tables.steps(self.directions)) <= 1).all() and np.isfinite(self.mean).all()
-        sound = sound and type(self.shortest) is float and self.shortest >= 0
+        require(type(self.shortest) is float and self.shortest >= 0, "a length is negative")
         require(sound, "the projection holds impossible values")

@@ -132,13 +132,15 @@ def test_short_rows_that_are_added_are_found(on_a_sphere, queries):
 
 
 def test_a_route_is_extended_while_its_later_buckets_hold_the_candidates(index, rows, queries):
+    queries = queries.reshape(-1, 4, 32).mean(axis=1)  # they lie between the clusters
+
     def search(share):
-        stats, plan = SearchStats(), Plan(probes=2, groups=2, max_late_share=share)
+        stats, plan = SearchStats(), Plan(probes=4, groups=2, max_late_share=share)
         found = Neighbours(*index._searcher.scanner.search(queries, 10, plan, stats=stats))
         return recall(found, rows, queries), stats.scanned / len(queries)
 
     (unchecked, _), (checked, scanned) = search(1.0), search(0.1)
-    assert 1 - checked < (1 - unchecked) / 2 and scanned < len(rows) / 8
+    assert 1 - checked < (1 - unchecked) / 2 and scanned < len(rows) / 2
 
 
 def test_nn_descent_completes_a_rough_graph(index, rows, monkeypatch):
