@@ -22,8 +22,8 @@ CROWDING = 0.2  # deeper results lie closer together, so candidates grow as this
 
 
 @kernel
-def gather(scratch: Scratch, segment: SegmentView, rows: Ptr[i32], count: int) -> None:
-    """Append the listed rows that have not been seen to the candidates, or to the rejects.
+def gather(scratch: Scratch, segment: SegmentView, rows: Ptr[i32], begin: int, end: int) -> None:
+    """Append those of a run of listed rows that are new to the candidates, or to the rejects.
 
     Their estimates, if they have any, are in scratch.picked_scores.
 
@@ -32,7 +32,7 @@ def gather(scratch: Scratch, segment: SegmentView, rows: Ptr[i32], count: int) -
     seen, seen_rows, allowed = scratch.seen, scratch.seen_rows, segment.allowed
     candidates, rejects = scratch.candidates, scratch.rejects
     kept, rejected, limit = scratch.candidate_count, scratch.reject_count, segment.rows
-    for i in range(count):
+    for i in range(begin, end):
         row = rows[i]
         if row < 0 or row >= limit:
             continue
@@ -58,7 +58,8 @@ def gather_list(scratch: Scratch, segment: SegmentView, key: int) -> None:
     """Take every row of a bucket that has no codes."""
     at = find(segment.keys, segment.key_count, key)
     if at >= 0:
-        gather(scratch, segment, segment.members + segment.spans[at].start, segment.spans[at].size)
+        span = segment.spans[at]
+        gather(scratch, segment, segment.members + span.start, 0, span.size)
 
 
 @kernel
@@ -68,7 +69,7 @@ def gather_preassigned(job: Job, scratch: Scratch, segment: SegmentView, query: 
     rows, scores = job.preassigned + query * count, job.preassigned_scores + query * (count + 1)
     for i in range(count):
         scratch.picked_rows[0], scratch.picked_scores[0] = rows[i] - segment.first, scores[i]
-        gather(scratch, segment, scratch.picked_rows, 1)
+        gather(scratch, segment, scratch.picked_rows, 0, 1)
     scratch.estimate_bound = scores[count]
 
 
@@ -79,12 +80,14 @@ def gather_within(job: Job, scratch: Scratch, number: int, bound: float) -> None
     positions, rows = scratch.positions, scratch.picked_rows
     for run in range(number, scratch.run_count, job.segment_count):
         begin, end = scratch.run_ends[run], scratch.run_ends[run + 1]
-        count = pick(scan.lower_bounds + 16 * begin, end - begin, bound, positions)
+        count, early = pick(scan.lower_bounds + 16 * begin, end - begin, bound, positions), 0
         for i in range(count):
             rows[i] = member_at(scan, segment.members, 16 * begin + positions[i])
             scratch.picked_scores[i] = scan.estimates[16 * begin + positions[i]]
+            early += 16 * begin + positions[i] < 16 * scratch.run_middles[run]
+        gather(scratch, segment, rows, 0, early)
         before = scratch.candidate_count
-        gather(scratch, segment, rows, count)
+        gather(scratch, segment, rows, early, count)
         scratch.late_count = scratch.candidate_count - before
 
 
@@ -124,19 +127,23 @@ def leave_out(job: Job, scratch: Scratch, segment: SegmentView, begin: int, end:
 
 
 @kernel
-def list_unscanned(scratch: Scratch, begin: int, end: int) -> int:
-    """List those of a run of probed buckets that the query has not scanned yet, and count them."""
-    count = 0
-    for i in range(begin, end):
+def list_unscanned(scratch: Scratch, probes: int) -> tuple[int, int]:
+    """List the probed buckets that the query has not scanned yet. Returns how many are in the
+    likelier half of the route, and how many in all.
+    """
+    early = count = 0
+    for i in range(probes):
         scratch.unscanned[count] = bucket = scratch.probed[i]
         count += scratch.scanned_by[bucket] != scratch.serial
+        early = count if 2 * i < probes else early
         scratch.scanned_by[bucket] = scratch.serial
-    return count
+    return early, count
 
 
 @kernel
-def queue_buckets(job: Job, scratch: Scratch, buckets: Ptr[i32], count: int) -> None:
+def queue_buckets(job: Job, scratch: Scratch, probes: int) -> None:
     """Add a run of blocks for each segment to those of the query's earlier passes."""
+    buckets, (early, count) = scratch.unscanned, list_unscanned(scratch, probes)
     plan, model, ends = job.plans[scratch.step], job.model, scratch.run_ends + scratch.run_count
     bases, margins = scratch.centre_scores, scratch.code_margins
     for number in range(job.segment_count):
@@ -156,7 +163,7 @@ def queue_buckets(job: Job, scratch: Scratch, buckets: Ptr[i32], count: int) -> 
         scratch.sample_stride *= 2
     blocks = ends[0] = ends[0] if scratch.run_count else 0
     for number in range(job.segment_count):
-        segment = job.segments[number]
+        segment, middle = job.segments[number], blocks
         for i in range(count if segment.blocks else 0):
             span = segment.spans[buckets[i]]
             if segment.masks:
@@ -164,29 +171,27 @@ def queue_buckets(job: Job, scratch: Scratch, buckets: Ptr[i32], count: int) -> 
             else:
                 blocks = queue_list(scratch.bucket_scan, blocks, span, bases[i], margins[i])
                 scratch.scanned += span.size
-        ends[number + 1] = blocks
+            middle = blocks if i < early else middle
+        scratch.run_middles[scratch.run_count + number], ends[number + 1] = middle, blocks
     scratch.run_count += job.segment_count
 
 
 @kernel
 def scan_buckets(job: Job, scratch: Scratch, probes: int) -> None:
     """Score the entries of the probed buckets, in every segment that has codes."""
-    first, half = scratch.run_count, (probes + 1) // 2
+    ends = scratch.run_ends + scratch.run_count
     aim(scratch, job.model, False)
-    queue_buckets(job, scratch, scratch.unscanned, list_unscanned(scratch, 0, half))
-    queue_buckets(job, scratch, scratch.unscanned, list_unscanned(scratch, half, probes))
+    queue_buckets(job, scratch, probes)
     for number in range(job.segment_count):
-        segment = job.segments[number]
-        for run in range(first + number, scratch.run_count, job.segment_count):
-            begin, end = scratch.run_ends[run], scratch.run_ends[run + 1]
-            if job.metric == HAMMING:
-                scan_members(scratch, segment, begin, end)
-            else:
-                subquantizers = job.model.subquantizers
-                scan_blocks(scratch, scratch.bucket_scan, segment.blocks, subquantizers, begin, end)
-            if job.leave_out:
-                leave_out(job, scratch, segment, begin, end)
-            scratch.scanned += 16 * (end - begin) * bool(segment.masks)
+        segment, begin, end = job.segments[number], ends[number], ends[number + 1]
+        if job.metric == HAMMING:
+            scan_members(scratch, segment, begin, end)
+        else:
+            subquantizers = job.model.subquantizers
+            scan_blocks(scratch, scratch.bucket_scan, segment.blocks, subquantizers, begin, end)
+        if job.leave_out:
+            leave_out(job, scratch, segment, begin, end)
+        scratch.scanned += 16 * (end - begin) * bool(segment.masks)
         # Earlier runs are masked again, since the sample's stride may have grown.
         for run in range(number, scratch.run_count if segment.masks else 0, job.segment_count):
             mask_scores(scratch, segment, scratch.run_ends[run], scratch.run_ends[run + 1])

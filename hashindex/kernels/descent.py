@@ -37,10 +37,10 @@ def search_two_hops(
         scratch.sorted_count = old = scratch.found
         keep_best(job, scratch)
         scratch.candidate_count = scratch.reject_count = 0
-        gather(scratch, segment, known, old)  # so that they are not measured again
+        gather(scratch, segment, known, 0, old)  # so that they are not measured again
         for i in range(min(followed, old)):
             if places[own[i]] >= 0:
-                gather(scratch, segment, graph + k * places[own[i]], k)
+                gather(scratch, segment, graph + k * places[own[i]], 0, k)
         clear_seen(scratch)
         new = scratch.candidate_count - old
         for i in range(new):

@@ -123,7 +123,7 @@ class Scratch:
     route_keys: PerEntry[i64]
     sorted_route: PerEntry[i64]
 
-    # Scanning. Each pass adds two runs of blocks for each segment: the likelier half, and the rest.
+    # Scanning. Each pass of a query adds one run of blocks for each segment.
     serial: int  # of the query, among all that have used these buffers
     scanned_by: PerEntry[i64]  # for each bucket, the serial of the last query to scan it
     unscanned: PerEntry[i32]  # the probed buckets that are new in this pass
@@ -131,6 +131,7 @@ class Scratch:
     code_margins: PerEntry[f32]  # theirs
     bucket_scan: BlockScan
     run_ends: PerEntry[i32]
+    run_middles: PerEntry[i32]  # where the blocks of the route's less likely half begin
     run_count: int
     estimate_bound: float  # entries whose lower bound is within this become candidates
 
@@ -145,7 +146,7 @@ class Scratch:
     candidates: PerEntry[i32]
     candidate_scores: PerEntry[f32]  # the estimate of each
     candidate_count: int
-    late_count: int  # of those, how many only the last run of blocks holds
+    late_count: int  # of those, how many only the less likely half of the route holds
     late_share: float  # the same, as a share of every segment's candidates
     rejects: PerEntry[i32]  # those that the filter does not allow
     reject_count: int
