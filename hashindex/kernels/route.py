@@ -263,13 +263,15 @@ def choose_buckets(job: Job, scratch: Scratch, probes: int) -> int:
     positions, costs, probed = scratch.positions, scratch.costs, scratch.probed
     best, normalizer = normalize_costs(scratch, model)
     shift = normalizer + plan.entropy_weight * scratch.entropy
-    scratch.offset, region_shift = 1.0, 0.0
+    scratch.offset, extra = 1.0, 0.0
     if pick_shortlisted(scratch, best):
         bucket = scratch.shortlist + positions[0]
         if plan.shifts:
-            region_shift = plan.shifts[bucket[0]]
+            extra = plan.shifts[bucket[0]]
         if plan.guard > NO_GUARD and model.radius_per_scale:
             scratch.offset = measure_offset(job, scratch, bucket)
+            # Even at their length, a short query is unlike the rows: it scans up to e times more.
+            extra += min(2 * (scratch.stretch - 1), 1.0) if scratch.stretch > 1 else 0.0
     if probes:
         if probes > SHORTLIST // 2:
             shortlist_best(scratch, model, probes + probes // 4)
@@ -279,7 +281,7 @@ def choose_buckets(job: Job, scratch: Scratch, probes: int) -> int:
         # The guard admits a bucket if best + (cost - best) / offset passes it as a threshold.
         gap = max(plan.guard + normalizer + GUARD_ENTROPY_WEIGHT * scratch.entropy - best, 0.0)
         usual = plan.threshold + shift
-        limit = max(min(best + gap * scratch.offset, MAX_SCORE), usual) + region_shift
+        limit = max(min(best + gap * scratch.offset, MAX_SCORE), usual) + extra
         if limit > usual:  # the buckets within a limit lie in e times the groups for each unit
             open_groups(scratch, model, int(min(plan.groups * math.exp(limit - usual), ALL_GROUPS)))
         chosen = pick_by_threshold(job, scratch, limit)
