@@ -17,7 +17,8 @@ from hashindex.training.device import run_on_device
 BATCH = 4096
 MIN_BATCHES = 10  # in an epoch: a few examples need no batch so large as to hold most of them
 # These are the learning rates of the weights, the biases and temperature, and the shared metric.
-RATE, BIAS_RATE, SHARED_RATE = 0.08, 0.05, 7e-3
+# A faster one for the metric serves some sets better, but loses queries that lie far from the rows.
+RATE, BIAS_RATE, SHARED_RATE = 0.07, 0.02, 1e-3
 # Only so many leading dimensions are trained. A bucket has too few examples to fit more weights to,
 # so the rest keep their values, apart from the temperature.
 TRAINED_DIMS = 256
