@@ -102,7 +102,7 @@ def test_a_gpu_that_cannot_start_gives_the_cpus_index(gpu, monkeypatch):
 
 
 def test_a_build_survives_a_gpu_that_fills_up_in_the_graph(gpu):
-    gpu.fails = lambda name, calls: calls["topk"] > 8
+    gpu.fails = lambda name, calls: calls["topk"] > 3
     rows, queries = clustered(5500), clustered(400, seed=1)
     assert recall(Index.build(rows).search(queries), rows, queries) > 0.935
-    assert gpu.calls["topk"] > 8
+    assert gpu.calls["topk"] > 3
