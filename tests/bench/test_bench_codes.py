@@ -6,7 +6,7 @@ import json
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from hashindex_cli.bench import bench
+from hashindex_cli import main
 from oracle import clustered, distances
 
 from hashindex.bench.codes import compare_codes
@@ -49,11 +49,11 @@ def test_bench_with_labels_holds_them_out_with_the_queries(tmp_path, monkeypatch
     assert (labels.taught >= 0).sum() == 27
 
     line = "rows.npy --labels labels.npy --bits 16 --only hnn -o out"
-    result = CliRunner().invoke(bench, line.split(), catch_exceptions=False)
+    result = CliRunner().invoke(main, ["bench", *line.split()], catch_exceptions=False)
     results = json.loads((tmp_path / "out/rows-codes.json").read_text())["results"]
     scores = {each["hasher"]: each["mean_average_precision"] for each in results}
     assert scores["hnn"] > 0.9 > max(scores["itq"], scores["lsh"])
     assert result.stdout == (tmp_path / "out/rows-codes.md").read_text()
     assert (tmp_path / "out/rows-codes.png").read_bytes().startswith(b"\x89PNG")
-    error = CliRunner().invoke(bench, f"{line} --queries rows.npy".split()).exception
+    error = CliRunner().invoke(main, f"bench {line} --queries rows.npy".split()).stderr
     assert "--query-labels" in str(error)

@@ -31,7 +31,9 @@ def folder(tmp_path_factory):
 
 def invoke(command, folder, *options):
     places = ["--cache", folder, "-o", folder / command.name, "--rounds", 1]
-    return CliRunner().invoke(command, [str(word) for word in ("blobs", *places, *options)])
+    words = [str(word) for word in ("blobs", *places, *options)]
+    # Click keeps a command's first help option, and other tests expect the group's.
+    return CliRunner().invoke(command, words, help_option_names=["-h", "--help"])
 
 
 def test_bench_writes_json_a_table_and_a_plot(folder):
